@@ -1,0 +1,258 @@
+//! The filter gradient: the transposed windows times the output gradient.
+//!
+//! Tasks take a part of the pixels and a slice of the filter's rows. A small filter is cut by pixels,
+//! with a partial sum for each part. A large one is cut by rows, or the partial sums would outweigh
+//! the operands. Loop order within a task: blocks of pixels, strips of filter rows, panels. A 1x1
+//! convolution computes a block's input gradient too, from the same staged output gradient.
+
+use std::ops::Range;
+
+use super::backprop_input::pack_transposed;
+use super::gather::{Weights, block_pixels};
+use super::panels::{MAX_ROWS, Panels};
+use super::patches::Patches;
+use super::tile::{Addend, Left, Right, multiply};
+use crate::geometry::Geometry;
+use crate::kernels::convolution::{FilterGrad, InputGrad};
+use crate::kernels::fusion::{Source, Sums, Tile, Writer};
+use crate::kernels::memory::Buffer;
+use crate::kernels::parallel::{self, Split, pieces};
+use crate::kernels::partials::Partials;
+use crate::kernels::prefetch::Prefetch;
+use crate::kernels::simd::{Simd, Vector, vectorized};
+use crate::kernels::transpose::transpose_into;
+
+/// The partial sums may be this many times smaller than the operands, and no larger.
+const OPERANDS_PER_PARTIAL: usize = 6;
+/// Each slice stages the whole output gradient, which this many filter rows pay for.
+const MIN_SLICE_ROWS: usize = 120;
+
+/// The matrix that the sums are kept in.
+struct Accumulation {
+    /// Whether its rows are the output channels, because the input channels fill vectors better.
+    is_transposed: bool,
+    rows: usize,
+    panels: Panels,
+}
+
+impl Accumulation {
+    fn new(simd: Simd, [depth, outputs]: [usize; 2], may_transpose: bool) -> Self {
+        let [upright, transposed] = [(depth, outputs), (outputs, depth)].map(|(rows, columns)| {
+            let panels = Panels::new(simd, columns);
+            // A panel of one vector waits for its loads.
+            let work =
+                rows * panels.columns.iter().map(|c| (4 * panels.vectors(c)).max(5)).sum::<usize>();
+            (work, rows, panels)
+        });
+        let is_transposed = may_transpose && 10 * transposed.0 < 9 * upright.0;
+        let (_, rows, panels) = if is_transposed { transposed } else { upright };
+        Self { is_transposed, rows, panels }
+    }
+
+    #[inline(always)]
+    fn steps(&self, rows: usize, pixels: usize) -> usize {
+        rows.div_ceil(self.panels.tile_rows) * self.panels.columns.len() * pixels
+    }
+
+    /// Adds `left * right` to the rows of `sums`.
+    ///
+    /// # Safety
+    /// The operands are valid, `right` and `sums` for whole panels.
+    #[inline(always)]
+    unsafe fn add<V: Vector>(
+        &self,
+        v: V,
+        (left, right): (Left, Tile),
+        (sums, addend): (Tile, Addend),
+        prefetch: &mut Prefetch,
+    ) {
+        for strip in pieces(0..left.rows.len(), self.panels.tile_rows) {
+            let left = Left { rows: &left.rows[strip.clone()], ..left };
+            for columns in &self.panels.columns {
+                let (start, vectors) = (right.at(0, columns.start), self.panels.vectors(columns));
+                let right = Right { start, pitch: right.pitch, vectors };
+                let to = sums.from(strip.start, columns.start);
+                // SAFETY: the caller's promise.
+                unsafe { multiply(v, left, right, addend, to, prefetch) };
+            }
+        }
+    }
+
+    /// Copies the sums to the filter's own layout.
+    fn unpack(&self, simd: Simd, sums: &[f32], filter_grad: &mut [f32]) {
+        let (columns, pitch) = (filter_grad.len() / self.rows, self.panels.padded());
+        assert!(sums.len() >= self.rows * pitch);
+        if self.is_transposed {
+            let (from, to) = ((sums.as_ptr(), pitch), (filter_grad.as_mut_ptr(), self.rows));
+            // SAFETY: both matrices have `rows * columns` elements at these pitches.
+            vectorized!(simd, |v| unsafe { transpose_into(v, from, [self.rows, columns], to) });
+        } else {
+            let tasks = parallel::task_count(0, 2 * filter_grad.len());
+            parallel::for_each_part(filter_grad, columns, tasks, |range, part| {
+                let rows = sums[range.start / columns * pitch..].chunks(pitch);
+                for (to, from) in part.chunks_exact_mut(columns).zip(rows) {
+                    to.copy_from_slice(&from[..columns]);
+                }
+            });
+        }
+    }
+}
+
+pub fn backprop_filter(
+    simd: Simd,
+    geometry: &Geometry,
+    output_grad: &Source,
+    FilterGrad { input, destination }: FilterGrad,
+    input_grad: Option<InputGrad>,
+) -> Sums {
+    let (depth, outputs) = (geometry.taps() * geometry.in_channels, geometry.out_channels);
+    let passes = 1 + usize::from(input_grad.is_some());
+    let operands = passes * (geometry.input_len() + geometry.output_len());
+    let multiply_adds = passes * geometry.output_pixels() * destination.len();
+    let tasks = parallel::task_count(multiply_adds, operands + destination.len());
+    let affordable = (operands / OPERANDS_PER_PARTIAL / destination.len()).max(1);
+    let parts = tasks.min(1 << affordable.ilog2()).max(geometry.output_pixels() >> 16);
+    let parts = input_grad.as_ref().map_or(parts, |grad| grad.sink.parts_for(parts));
+    let row_panels = Panels::new(simd, depth);
+    let slice_count = (tasks.min(16) / parts).min(1 << (depth / MIN_SLICE_ROWS).max(1).ilog2());
+    let slices = row_panels.slices(slice_count.max(2 / parts).min(tasks));
+
+    let widest = slices.iter().map(|slice| row_panels.span(slice).len()).max().unwrap_or(0);
+    let patches = if geometry.is_pointwise() {
+        Patches::pixels(&input, widest, false)
+    } else {
+        Patches::windows(&input, geometry.batch, geometry.forward_walks())
+    };
+    let may_transpose = geometry.is_pointwise() && slices.len() == 1;
+    let accumulation = Accumulation::new(simd, [depth, outputs], may_transpose);
+    let grain = patches.block_units(MAX_ROWS);
+    let split = Split::in_grains(patches.units, grain, parts);
+    let packed = input_grad.as_ref().map(|grad| {
+        pack_transposed(simd, geometry, &geometry.backward_walks(), grad.filter, &row_panels)
+    });
+    let sink = input_grad.map(|grad| grad.sink.share(split.parts));
+
+    let sums_len = accumulation.rows * accumulation.panels.padded();
+    let needs_unpacking = accumulation.is_transposed || sums_len != destination.len();
+    let mut padded = needs_unpacking.then(|| Buffer::scratch(sums_len));
+    let total = padded.as_mut().map_or(&mut *destination, |padded| &mut padded[..sums_len]);
+    let partials = Partials::new(total, split.parts);
+    let plan = Plan {
+        input: &input,
+        output_grad,
+        inputs: &patches,
+        grads: &Patches::pixels(output_grad, outputs, false),
+        accumulation: &accumulation,
+        weights: packed.as_deref().map(|packed| Weights {
+            panels: &row_panels,
+            packed,
+            bias: None,
+        }),
+        is_pointwise: geometry.is_pointwise(),
+        is_sliced: slices.len() > 1,
+    };
+    let block = patches.block_units(block_pixels(geometry.in_channels + outputs, depth * outputs));
+
+    parallel::for_each(split.parts * slices.len(), &|task| {
+        let (part, panels) = (task / slices.len(), &slices[task % slices.len()]);
+        let (units, rows) = (split.range(part), row_panels.span(panels));
+        let block = units.len().div_ceil(units.len().div_ceil(block)).next_multiple_of(grain);
+        let sums = Tile { start: partials.share(part), pitch: accumulation.panels.padded() };
+        // SAFETY: each task has its own part or its own rows, of the sums and of the sink alike,
+        // and slices start on a line.
+        unsafe {
+            let writer =
+                sink.as_ref().map(|sink| sink.writer(part, rows.clone(), units.start, block));
+            let task = Task { units, block, panels: panels.clone(), rows, sums };
+            vectorized!(simd, |v| plan.run(v, task, writer));
+        }
+    });
+    partials.add_up(simd);
+    if let Some(padded) = padded {
+        accumulation.unpack(simd, &padded, destination);
+    }
+    sink.map(|sink| sink.sums(simd)).unwrap_or_default()
+}
+
+struct Plan<'a> {
+    input: &'a Source<'a>,
+    output_grad: &'a Source<'a>,
+    inputs: &'a Patches,
+    grads: &'a Patches,
+    accumulation: &'a Accumulation,
+    /// The transposed filter, if the input gradient is wanted too.
+    weights: Option<Weights<'a>>,
+    is_pointwise: bool,
+    is_sliced: bool,
+}
+
+struct Task {
+    units: Range<usize>,
+    block: usize,
+    /// The slice of the filter, as panels of the transposed one and as rows.
+    panels: Range<usize>,
+    rows: Range<usize>,
+    sums: Tile,
+}
+
+impl Plan<'_> {
+    /// # Safety
+    /// The task's rows of the sums, and the writer's part of the input gradient, are its alone.
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self, v: V, task: Task, mut writer: Option<Writer>) {
+        let Self { inputs, grads, accumulation, .. } = *self;
+        let mut staged_inputs = Buffer::scratch(inputs.staged_len(task.block));
+        let mut staged_grads = Buffer::scratch(grads.staged_len(task.block * inputs.unit_pixels));
+        let (mut windows, mut pixels) = ([Vec::new(), Vec::new()], [Vec::new(), Vec::new()]);
+        let first_row = if self.is_pointwise { 0 } else { task.rows.start };
+        let filter_rows = &inputs.depths[0][first_row..][..task.rows.len()];
+        let outputs = &grads.depths[0];
+        let targets =
+            |units: &Range<usize>| inputs.first_target(units.start)..inputs.first_target(units.end);
+        let mut addend = Addend::Nothing;
+        for (block, next) in inputs.blocks(task.units, task.block) {
+            let mut prefetch = Prefetch::new();
+            if let (Some(writer), false) = (&writer, self.is_sliced) {
+                writer.announce(next.clone(), &mut prefetch);
+            }
+            grads.announce(self.output_grad, targets(&next), &mut prefetch);
+            if !(self.is_sliced && self.is_pointwise) {
+                inputs.announce(self.input, next, &mut prefetch);
+            }
+            inputs.list(0, block.clone(), &mut windows);
+            grads.list(0, targets(&block), &mut pixels);
+            let rows = if accumulation.is_transposed { outputs } else { filter_rows };
+            let count = pixels[0].len();
+            let more = self.weights.map_or(0, |w| w.steps(count, outputs.len(), &task.panels));
+            prefetch.pace_by_steps(accumulation.steps(rows.len(), count) + more);
+            // SAFETY: the patches were planned for these sources and their tables address what is
+            // staged, with pitches that hold whole panels. The rest is the caller's promise.
+            unsafe {
+                let wanted = (block.clone(), task.rows.clone());
+                let x = inputs.stage(v, self.input, wanted, &mut staged_inputs);
+                let wanted = (targets(&block), 0..outputs.len());
+                let dy = grads.stage(v, self.output_grad, wanted, &mut staged_grads);
+                let operands = if accumulation.is_transposed {
+                    let right = Tile { start: x.cast_mut(), pitch: inputs.pitch };
+                    (Left { start: dy, rows, depth: &pixels[0] }, right)
+                } else {
+                    let right = Tile { start: dy.cast_mut(), pitch: grads.pitch };
+                    (Left { start: x, rows, depth: &windows[0] }, right)
+                };
+                let sums = task.sums.from(task.rows.start, 0);
+                accumulation.add(v, operands, (sums, addend), &mut prefetch);
+                addend = Addend::Destination;
+                if let (Some(weights), Some(writer)) = (self.weights, &mut writer) {
+                    writer.open(v, block.end);
+                    let left = Left { start: dy, rows: &pixels[0], depth: outputs };
+                    let to = (writer, &pixels[1][..]);
+                    weights.multiply_into(v, left, task.panels.clone(), to, &mut prefetch);
+                }
+            }
+        }
+        if let Some(writer) = writer {
+            // SAFETY: the last block is written.
+            unsafe { writer.close(v) };
+        }
+    }
+}

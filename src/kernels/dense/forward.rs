@@ -1,0 +1,54 @@
+use super::gather::{Weights, gather};
+use super::panels::Panels;
+use super::patches::Patches;
+use crate::geometry::Geometry;
+use crate::kernels::convolution::PackedFilter;
+use crate::kernels::fusion::{PerChannel, Sink, Source, Sums};
+use crate::kernels::memory::Buffer;
+use crate::kernels::parallel::{self, Disjoint, Split, pieces};
+use crate::kernels::simd::{Simd, Vector, vectorized};
+
+/// The filter, a matrix of taps and input channels by output channels, in panels.
+pub fn pack(simd: Simd, geometry: &Geometry, filter: &[f32], scale: Option<&PerChannel>) -> Buffer {
+    let (depth, width) = (geometry.taps() * geometry.in_channels, geometry.out_channels);
+    let panels = Panels::new(simd, width);
+    let mut packed = Buffer::scratch(depth * panels.padded());
+    let to = Disjoint::new(&mut packed);
+    let split = Split::new(depth, parallel::task_count(0, 2 * filter.len()));
+    parallel::for_each(split.parts, &|task| {
+        vectorized!(simd, |v| for rows in pieces(split.range(task), 4) {
+            for columns in &panels.columns {
+                let panel = panels.packed(to.at(0), depth, columns);
+                for vector in pieces(columns.clone(), v.width()) {
+                    let lanes = v.lanes(vector.len());
+                    // SAFETY: the rows are this task's, the lanes are in the filter and the scale,
+                    // and a panel's rows are whole vectors.
+                    unsafe {
+                        let scale = match scale {
+                            Some(scale) => scale.load(v, vector.start),
+                            None => v.splat(1.0),
+                        };
+                        for row in rows.clone() {
+                            let values =
+                                lanes.load(filter.as_ptr().add(row * width + vector.start));
+                            let at = row * panel.pitch + vector.start - columns.start;
+                            (values * scale).store(panel.start.cast_mut().add(at));
+                        }
+                    }
+                }
+            }
+        })
+    });
+    packed
+}
+
+pub fn forward(geometry: &Geometry, input: &Source, filter: &PackedFilter, output: Sink) -> Sums {
+    let patches = if geometry.is_pointwise() {
+        Patches::pixels(input, geometry.in_channels, true)
+    } else {
+        Patches::windows(input, geometry.batch, geometry.forward_walks())
+    };
+    let panels = &Panels::new(filter.simd(), geometry.out_channels);
+    let weights = Weights { panels, packed: &filter.weights, bias: filter.bias.as_ref() };
+    gather(filter.simd(), &patches, input, weights, output)
+}

@@ -1,0 +1,276 @@
+//! The source pixels under a block of a convolution's windows, laid out for the micro-kernel.
+//!
+//! A block is a run of *units*. A 1x1 convolution's unit is a pixel. Otherwise it is one position
+//! of the row walk, numbered through the batch, with all its columns and phases.
+
+use std::ops::Range;
+
+use crate::geometry::Walk;
+use crate::kernels::fusion::{Source, Tile, padded_pitch};
+use crate::kernels::parallel::pieces;
+use crate::kernels::prefetch::Prefetch;
+use crate::kernels::simd::{LINE, Vector};
+
+/// The cells that one axis is staged into.
+struct Cells {
+    /// The offsets from a position's source that get a cell each, in order.
+    offsets: Vec<isize>,
+    /// Cells from one position to the next.
+    step: usize,
+    /// Whether positions share cells. Taps so far apart that most cells would lie idle do not.
+    is_shared: bool,
+}
+
+impl Cells {
+    fn new(walk: &Walk) -> Self {
+        let taps = walk.phases.iter().flat_map(|phase| &phase.taps);
+        let mut offsets: Vec<isize> = taps.map(|tap| tap.offset).collect();
+        offsets.sort_unstable();
+        offsets.dedup();
+        let positions = walk.phases[0].count;
+        if (positions - 1) * walk.source_step + walk.reach().len() <= positions * offsets.len() {
+            Self { offsets: walk.reach().collect(), step: walk.source_step, is_shared: true }
+        } else {
+            Self { step: offsets.len(), offsets, is_shared: false }
+        }
+    }
+
+    fn count(&self, positions: usize) -> usize {
+        (positions - 1) * self.step + self.offsets.len()
+    }
+
+    fn of_tap(&self, offset: isize) -> usize {
+        self.offsets.partition_point(|&other| other < offset)
+    }
+
+    /// The source position in `cell` of a band that starts at position `first`.
+    #[inline]
+    fn source(&self, walk: &Walk, first: usize, cell: usize) -> Option<usize> {
+        if self.is_shared {
+            walk.source(first, self.offsets[0] + cell as isize)
+        } else {
+            walk.source(first + cell / self.step, self.offsets[cell % self.step])
+        }
+    }
+}
+
+/// A padded band of image rows.
+struct Band {
+    walks: [Walk; 2],
+    cells: [Cells; 2],
+    /// A row's runs of cells, each with the source column of its first, or none for padding.
+    runs: Vec<(Range<usize>, Option<usize>)>,
+    row_pitch: usize,
+}
+
+impl Band {
+    fn units_per_image(&self) -> usize {
+        self.walks[0].phases[0].count
+    }
+
+    /// The units by image: the image, its positions, and the offset at which they are staged.
+    #[inline]
+    fn images(&self, units: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>, usize)> {
+        let size = self.units_per_image();
+        (units.start / size..units.end.div_ceil(size)).scan(0, move |staged, image| {
+            let first = image * size;
+            let positions = units.start.saturating_sub(first)..size.min(units.end - first);
+            let offset = *staged;
+            *staged += self.cells[0].count(positions.len()) * self.row_pitch;
+            Some((image, positions, offset))
+        })
+    }
+}
+
+pub(super) struct Patches {
+    band: Option<Band>,
+    channels: usize,
+    /// Floats from one staged pixel to the next.
+    pub pitch: usize,
+    /// Whether the source is read where it lies.
+    is_direct: bool,
+    pub units: usize,
+    /// The most target pixels in a unit.
+    pub unit_pixels: usize,
+    /// For each pair of a row phase and a column phase, the offset of each tap's each channel.
+    pub depths: Vec<Vec<usize>>,
+}
+
+impl Patches {
+    /// The pixels of `source`, of which at most `width` channels are staged at a time.
+    pub fn pixels(source: &Source, width: usize, may_be_direct: bool) -> Self {
+        let is_direct = may_be_direct && source.as_plain().is_some();
+        Self {
+            band: None,
+            channels: source.channels(),
+            pitch: if is_direct { source.channels() } else { padded_pitch(width) },
+            is_direct,
+            units: source.pixels(),
+            unit_pixels: 1,
+            depths: vec![(0..width).collect()],
+        }
+    }
+
+    pub fn windows(source: &Source, batch: usize, walks: [Walk; 2]) -> Self {
+        let channels = source.channels();
+        let pitch = if channels < LINE { channels } else { padded_pitch(channels) };
+        let cells = [Cells::new(&walks[0]), Cells::new(&walks[1])];
+        let width = cells[1].count(walks[1].phases[0].count);
+        let mut runs: Vec<(Range<usize>, Option<usize>)> = Vec::new();
+        for cell in 0..width {
+            let column = cells[1].source(&walks[1], 0, cell);
+            match runs.last_mut() {
+                Some((run, first)) if first.map(|first| first + run.len()) == column => {
+                    run.end += 1
+                }
+                _ => runs.push((cell..cell + 1, column)),
+            }
+        }
+        let row_pitch = padded_pitch(width * pitch);
+        let mut depths = Vec::new();
+        for rows in &walks[0].phases {
+            for columns in &walks[1].phases {
+                let mut depth = Vec::with_capacity(rows.taps.len() * columns.taps.len() * channels);
+                for row in &rows.taps {
+                    for column in &columns.taps {
+                        let start = cells[0].of_tap(row.offset) * row_pitch
+                            + cells[1].of_tap(column.offset) * pitch;
+                        depth.extend(start..start + channels);
+                    }
+                }
+                depths.push(depth);
+            }
+        }
+        let unit_pixels = walks[0].phases.len() * walks[1].targets;
+        let band = Band { walks, cells, runs, row_pitch };
+        let units = batch * band.units_per_image();
+        Self { band: Some(band), channels, pitch, is_direct: false, units, unit_pixels, depths }
+    }
+
+    /// The floats that a block of `units` is staged into.
+    pub fn staged_len(&self, units: usize) -> usize {
+        match &self.band {
+            _ if self.is_direct => 0,
+            None => units * self.pitch,
+            Some(band) => {
+                let images = units.div_ceil(band.units_per_image()) + 1;
+                let cells = &band.cells[0];
+                (units * cells.step + images * cells.offsets.len()) * band.row_pitch
+            }
+        }
+    }
+
+    /// The first target pixel of `unit`, which may be one past the last.
+    #[inline]
+    pub fn first_target(&self, unit: usize) -> usize {
+        let Some(band) = &self.band else { return unit };
+        let ([rows, columns], size) = (&band.walks, band.units_per_image());
+        (unit / size * rows.targets + unit % size * rows.target_step) * columns.targets
+    }
+
+    /// Adds the source pixels that staging `units` would read, and staging those before did not.
+    #[inline]
+    pub fn announce(&self, source: &Source, units: Range<usize>, prefetch: &mut Prefetch) {
+        let first_unread = |unit: usize| {
+            let Some(band) = &self.band else { return unit };
+            let ([rows, columns], size) = (&band.walks, band.units_per_image());
+            let reach = band.cells[0].offsets.last().map_or(0, |last| last + 1);
+            let read = (unit % size).checked_sub(1).map_or(0, |position| {
+                (position * rows.source_step).saturating_add_signed(reach).min(rows.sources)
+            });
+            (unit / size * rows.sources + read) * columns.sources
+        };
+        source.announce(first_unread(units.start)..first_unread(units.end), prefetch);
+    }
+
+    /// Readies `units`, and returns the address that the tables' offsets count from. `channels`
+    /// applies to a 1x1 convolution, and is then what the depth counts from.
+    ///
+    /// # Safety
+    /// `source` is the one that this was planned for, the units are its own, and `staged` is
+    /// [`Self::staged_len`] long.
+    #[inline(always)]
+    pub unsafe fn stage<V: Vector>(
+        &self,
+        v: V,
+        source: &Source,
+        (units, channels): (Range<usize>, Range<usize>),
+        staged: &mut [f32],
+    ) -> *const f32 {
+        let idle = &mut Prefetch::new();
+        let Some(band) = &self.band else {
+            if let (true, Some(data)) = (self.is_direct, source.as_plain()) {
+                return data[units.start * self.pitch + channels.start..].as_ptr();
+            }
+            // SAFETY: the caller's promise.
+            unsafe { source.fetch(v, (units, 1), channels, Tile::new(staged, self.pitch), idle) };
+            return staged.as_ptr();
+        };
+        let [rows, columns] = &band.walks;
+        for (image, positions, offset) in band.images(units) {
+            for cell in 0..band.cells[0].count(positions.len()) {
+                let to = &mut staged[offset + cell * band.row_pitch..][..band.row_pitch];
+                let row = band.cells[0].source(rows, positions.start, cell);
+                for (run, column) in &band.runs {
+                    let to = &mut to[run.start * self.pitch..run.end * self.pitch];
+                    let (Some(row), Some(column)) = (row, column) else {
+                        to.fill(0.0);
+                        continue;
+                    };
+                    let first = (image * rows.sources + row) * columns.sources + column;
+                    let (pixels, to) = (first..first + run.len(), Tile::new(to, self.pitch));
+                    // SAFETY: the walks yield real pixels only, and `to` has a cell for each.
+                    unsafe { source.fetch(v, (pixels, 1), 0..self.channels, to, idle) };
+                }
+            }
+        }
+        staged.as_ptr()
+    }
+
+    /// Lists each window of `units` in one pair of phases: its offset and its target pixel.
+    #[inline(always)]
+    pub fn list(
+        &self,
+        phase: usize,
+        units: Range<usize>,
+        [offsets, targets]: &mut [Vec<usize>; 2],
+    ) {
+        offsets.clear();
+        targets.clear();
+        let Some(band) = &self.band else {
+            offsets.extend((0..units.len()).map(|pixel| pixel * self.pitch));
+            return targets.extend(units);
+        };
+        let [rows, columns] = &band.walks;
+        let down = &rows.phases[phase / columns.phases.len()];
+        let across = &columns.phases[phase % columns.phases.len()];
+        let (cell_step, target_step) = (band.cells[1].step * self.pitch, columns.target_step);
+        for (image, positions, offset) in band.images(units) {
+            for position in positions.start..positions.end.min(down.count) {
+                let cell = (position - positions.start) * band.cells[0].step;
+                let offset = offset + cell * band.row_pitch;
+                let row = image * rows.targets + down.first + position * rows.target_step;
+                let target = row * columns.targets + across.first;
+                offsets.extend((0..across.count).map(|column| offset + column * cell_step));
+                targets.extend((0..across.count).map(|column| target + column * target_step));
+            }
+        }
+    }
+
+    /// The units in a block of about `pixels` windows of one phase.
+    pub fn block_units(&self, pixels: usize) -> usize {
+        (pixels * self.depths.len()).div_ceil(self.unit_pixels)
+    }
+
+    /// `units` in blocks of at most `size`, each with the block that follows it in memory.
+    #[inline(always)]
+    pub fn blocks(
+        &self,
+        units: Range<usize>,
+        size: usize,
+    ) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+        let total = self.units;
+        pieces(units, size)
+            .map(move |block| (block.clone(), block.end..total.min(block.end + size)))
+    }
+}

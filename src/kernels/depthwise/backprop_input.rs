@@ -1,0 +1,26 @@
+//! The input gradient. The window slides over the output gradient, with its own taps for each
+//! remainder of the input position modulo the stride, so nothing is scattered.
+
+use super::pack;
+use super::sweep::{Accumulation, Correlation, Sweep};
+use crate::geometry::Geometry;
+use crate::kernels::convolution::{FilterGrad, InputGrad};
+use crate::kernels::fusion::{Source, Sums};
+use crate::kernels::simd::Simd;
+
+/// The same windows times the input are the filter gradient, so that can share the sweep.
+pub fn backprop_input(
+    simd: Simd,
+    geometry: &Geometry,
+    output_grad: &Source,
+    InputGrad { filter, sink }: InputGrad,
+    mut filter_grad: Option<FilterGrad>,
+) -> Sums {
+    let packed = &pack(simd, geometry, filter, None);
+    let folded = geometry.out_channels / geometry.in_channels;
+    let accumulation = filter_grad
+        .as_mut()
+        .map(|grad| Accumulation { fixed: &grad.input, filter_grad: grad.destination });
+    let sweep = Sweep::new(geometry, geometry.backward_walks(), output_grad);
+    sweep.run(simd, Some((Correlation { packed, bias: None, folded }, sink)), accumulation)
+}

@@ -1,0 +1,173 @@
+//! Sweeps that move values from sources to a sink, for work that has no kernel to ride on.
+
+use std::ops::Range;
+
+use super::fusion::{Sink, Source, Sums, Tile};
+use super::memory::Buffer;
+use super::parallel::{self, Split, pieces};
+use super::prefetch::Prefetch;
+use super::simd::{LINE, Simd, Vector, vectorized};
+
+/// A tile is at most this many pixels by this many channels.
+pub(super) const TILE: [usize; 2] = [8, 8 * LINE];
+
+/// How a second source joins the first.
+#[derive(Clone, Copy)]
+pub(crate) enum Join {
+    Add,
+    Multiply,
+}
+
+/// One or two sources of the same shape, read a tile at a time.
+#[derive(Clone, Copy)]
+pub(crate) struct Operands<'a> {
+    pub first: Source<'a>,
+    pub second: Option<(Join, Source<'a>)>,
+}
+
+impl<'a> From<Source<'a>> for Operands<'a> {
+    fn from(first: Source<'a>) -> Self {
+        Self { first, second: None }
+    }
+}
+
+impl<'a> Operands<'a> {
+    pub fn joined(first: Source<'a>, join: Join, second: Source<'a>) -> Self {
+        assert_eq!((first.pixels(), first.channels()), (second.pixels(), second.channels()));
+        Self { first, second: Some((join, second)) }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        1 + usize::from(self.second.is_some())
+    }
+
+    /// Room for [`Self::fetch`].
+    pub(super) fn scratch() -> Buffer {
+        Buffer::scratch(2 * TILE[0] * TILE[1])
+    }
+
+    /// Pixels between one planning of the prefetch and the next.
+    pub(super) fn block_pixels(&self) -> usize {
+        (4096 / self.first.channels()).max(1).next_multiple_of(TILE[0])
+    }
+
+    /// Paces the block of `pixels`, and whatever is already announced, over the fetches of a block.
+    #[inline(always)]
+    pub(super) fn announce<V: Vector>(&self, _: V, pixels: Range<usize>, prefetch: &mut Prefetch) {
+        let ticks = self.count() * Source::ticks::<V>(pixels.len(), self.first.channels());
+        if let Some((_, second)) = &self.second {
+            second.announce(pixels.clone(), prefetch);
+        }
+        self.first.announce(pixels, prefetch);
+        prefetch.pace_by_ticks(ticks);
+    }
+
+    /// # Safety
+    /// The ranges are in the sources and within [`TILE`], and `scratch` is from [`Self::scratch`].
+    #[inline(always)]
+    pub(super) unsafe fn fetch<V: Vector>(
+        &self,
+        v: V,
+        [pixels, channels]: [Range<usize>; 2],
+        scratch: &mut [f32],
+        prefetch: &mut Prefetch,
+    ) -> Tile {
+        let pitch = channels.len().next_multiple_of(V::LANES);
+        let tile = Tile::new(scratch, pitch);
+        // SAFETY: the caller's promise. The scratch holds two tiles.
+        unsafe {
+            self.first.fetch(v, (pixels.clone(), 1), channels.clone(), tile, prefetch);
+            if let Some((join, second)) = &self.second {
+                let other = tile.from(TILE[0], 0);
+                second.fetch(v, (pixels.clone(), 1), channels, other, prefetch);
+                for vector in pieces(0..pixels.len() * pitch, V::LANES) {
+                    let (a, b) =
+                        (v.load(tile.at(0, vector.start)), v.load(other.at(0, vector.start)));
+                    let joined = match join {
+                        Join::Add => a + b,
+                        Join::Multiply => a * b,
+                    };
+                    joined.store(tile.at(0, vector.start));
+                }
+            }
+        }
+        tile
+    }
+}
+
+pub(crate) fn transfer(simd: Simd, from: Operands, to: Sink) -> Sums {
+    let (pixels, channels) = (from.first.pixels(), from.first.channels());
+    assert!(to.fits(pixels, channels));
+    let tasks = parallel::task_count(0, (from.count() + 1) * from.first.len());
+    let split = Split::in_grains(pixels, TILE[0], to.parts_for(tasks));
+    let (sink, size) = (to.share(split.parts), from.block_pixels());
+    parallel::for_each(split.parts, &|part| {
+        let (pixels, mut scratch) = (split.range(part), Operands::scratch());
+        // SAFETY: the pixels are this task's alone, and each span is written in full.
+        vectorized!(simd, |v| unsafe {
+            let mut writer = sink.writer(part, 0..channels, pixels.start, TILE[0]);
+            for block in pieces(pixels, size) {
+                let (mut prefetch, next) = (Prefetch::new(), block.end..block.end + size);
+                writer.announce_with_finish(next.clone(), &mut prefetch);
+                from.announce(v, next, &mut prefetch);
+                for pixels in pieces(block, TILE[0]) {
+                    writer.open(v, pixels.end);
+                    let targets: [usize; TILE[0]] = std::array::from_fn(|row| pixels.start + row);
+                    for channels in pieces(0..channels, TILE[1]) {
+                        let wanted = [pixels.clone(), channels.clone()];
+                        let tile = from.fetch(v, wanted, &mut scratch, &mut prefetch);
+                        writer.put(v, tile, &targets[..pixels.len()], channels);
+                    }
+                }
+            }
+            writer.close(v);
+        })
+    });
+    sink.sums(simd)
+}
+
+/// Writes `map` of the inputs' elements. The compiler vectorises a `map` that is plain arithmetic.
+pub(crate) fn map<const INPUTS: usize>(
+    simd: Simd,
+    output: &mut [f32],
+    inputs: [&[f32]; INPUTS],
+    map: impl Fn([f32; INPUTS]) -> f32 + Sync + Copy,
+) {
+    update(simd, output, inputs, move |_, inputs| map(inputs));
+}
+
+/// As [`map`], where a new value depends on the old one too.
+pub(crate) fn update<const INPUTS: usize>(
+    simd: Simd,
+    values: &mut [f32],
+    inputs: [&[f32]; INPUTS],
+    update: impl Fn(f32, [f32; INPUTS]) -> f32 + Sync + Copy,
+) {
+    let tasks = parallel::task_count(0, (INPUTS + 1) * values.len());
+    parallel::for_each_part(values, LINE, tasks, |range, values| {
+        let inputs = inputs.map(|input| &input[range.clone()]);
+        vectorized!(simd, |_v| {
+            let (update, inputs) = (update, inputs);
+            for (index, value) in values.iter_mut().enumerate() {
+                // SAFETY: each input was cut to the length of `values`.
+                *value = update(*value, inputs.map(|input| unsafe { *input.get_unchecked(index) }));
+            }
+        })
+    });
+}
+
+/// Copies `width` floats of each row of `from` to each row of `to`. A slice comes with the length of
+/// its rows and the column at which the copy starts.
+pub(crate) fn copy_columns(
+    (from, from_pitch, from_column): (&[f32], usize, usize),
+    width: usize,
+    (to, to_pitch, to_column): (&mut [f32], usize, usize),
+) {
+    let tasks = parallel::task_count(0, 2 * from.len().min(to.len()));
+    parallel::for_each_part(to, to_pitch, tasks, |range, rows| {
+        for (row, to) in (range.start / to_pitch..).zip(rows.chunks_exact_mut(to_pitch)) {
+            to[to_column..][..width]
+                .copy_from_slice(&from[row * from_pitch + from_column..][..width]);
+        }
+    });
+}

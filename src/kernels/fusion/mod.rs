@@ -1,0 +1,54 @@
+//! The two ends of every kernel, where batch norm and activations ride along.
+//!
+//! A kernel reads through a [`Source`], which applies whatever is pending on a tensor as it loads,
+//! and writes through a [`Sink`], which takes statistics or an activation's gradient as it stores.
+//! Both see a tensor as pixels of `channels` floats, and both mask their channel tails.
+
+mod activation;
+mod pending;
+mod rows;
+mod sink;
+mod source;
+mod sums;
+mod writer;
+
+pub use activation::Activation;
+pub(crate) use activation::each_activation;
+pub(crate) use pending::{NormGradient, Pending, PerChannel};
+pub(crate) use rows::Rows;
+pub(crate) use sink::{Finish, Sink};
+pub(crate) use source::{PerImage, Source, Transform};
+pub(crate) use sums::Sums;
+pub(crate) use writer::Writer;
+
+/// A block of scratch memory: rows `pitch` floats apart, with room for whole vectors.
+#[derive(Clone, Copy)]
+pub(crate) struct Tile {
+    pub start: *mut f32,
+    pub pitch: usize,
+}
+
+impl Tile {
+    pub fn new(buffer: &mut [f32], pitch: usize) -> Self {
+        Self { start: buffer.as_mut_ptr(), pitch }
+    }
+
+    #[inline(always)]
+    pub fn at(self, row: usize, column: usize) -> *mut f32 {
+        self.start.wrapping_add(row * self.pitch + column)
+    }
+
+    /// The part from `row` and `column` on.
+    #[inline(always)]
+    pub fn from(self, row: usize, column: usize) -> Self {
+        Self { start: self.at(row, column), ..self }
+    }
+}
+
+/// A pitch for `channels` floats that keeps rows aligned, and avoids the round sizes that would
+/// crowd them into a few cache sets.
+pub(crate) fn padded_pitch(channels: usize) -> usize {
+    use super::simd::LINE;
+    let lines = channels.div_ceil(LINE);
+    LINE * if lines.is_multiple_of(8) { lines + 1 } else { lines }
+}

@@ -1,0 +1,130 @@
+use std::ops::Range;
+
+use super::sums::PartialSums;
+use super::{Activation, Pending, Sums, Writer};
+use crate::kernels::parallel::Disjoint;
+use crate::kernels::simd::Simd;
+use crate::kernels::stream::{MIN_STREAMED_BYTES, Stream};
+
+/// The most pixels that one task should sum in 32 bits.
+const PIXELS_PER_SUM: usize = 16_384;
+
+/// What happens to each value on its way out.
+#[derive(Clone, Copy)]
+pub(crate) enum Finish<'a> {
+    Activate(Activation),
+    /// The sums are of `x` and of `x * x`.
+    Moments,
+    /// The values are gradients at the output of a pending activation on the given buffer `y`. They
+    /// are taken back through it to `dz`. The sums are of `dz` and of `dz * (y - mean)`.
+    Gradient(&'a Pending, &'a [f32]),
+}
+
+/// Where a kernel's results go: `finish(result + addend)`.
+pub(crate) struct Sink<'a> {
+    destination: Option<&'a mut [f32]>,
+    len: usize,
+    channels: usize,
+    addend: Option<&'a [f32]>,
+    finish: Finish<'a>,
+}
+
+impl<'a> Sink<'a> {
+    pub fn new(destination: &'a mut [f32], channels: usize) -> Self {
+        let len = destination.len();
+        Self { destination: Some(destination), ..Self::discard(len, channels) }
+    }
+
+    /// A sink that keeps only the sums.
+    pub fn discard(len: usize, channels: usize) -> Self {
+        let finish = Finish::Activate(Activation::Identity);
+        Self { destination: None, len, channels, addend: None, finish }
+    }
+
+    pub fn adding(self, addend: Option<&'a [f32]>) -> Self {
+        assert!(addend.is_none_or(|addend| addend.len() == self.len));
+        Self { addend, ..self }
+    }
+
+    pub fn finishing(self, finish: Finish<'a>) -> Self {
+        if let Finish::Gradient(pending, buffer) = finish {
+            assert!(pending.has_channels(self.channels) && buffer.len() == self.len);
+        }
+        Self { finish, ..self }
+    }
+
+    /// Whether it takes `pixels` pixels of `channels` floats.
+    pub fn fits(&self, pixels: usize, channels: usize) -> bool {
+        self.channels == channels && self.len == pixels * channels
+    }
+
+    /// `parts`, or more if that many would make the sums too long.
+    pub fn parts_for(&self, parts: usize) -> usize {
+        match self.finish {
+            Finish::Activate(_) => parts,
+            _ => parts.max((self.len / self.channels.max(1) / PIXELS_PER_SUM).next_power_of_two()),
+        }
+    }
+
+    /// Readies the sink for tasks that cut its pixels into `parts`.
+    pub fn share(self, parts: usize) -> SharedSink<'a> {
+        let has_sums = !matches!(self.finish, Finish::Activate(_));
+        SharedSink {
+            destination: self.destination.map(Disjoint::new),
+            len: self.len,
+            channels: self.channels,
+            addend: self.addend,
+            finish: self.finish,
+            sums: has_sums.then(|| PartialSums::new(parts, self.channels)),
+        }
+    }
+}
+
+pub(crate) struct SharedSink<'a> {
+    destination: Option<Disjoint<f32>>,
+    len: usize,
+    channels: usize,
+    addend: Option<&'a [f32]>,
+    finish: Finish<'a>,
+    sums: Option<PartialSums>,
+}
+
+impl SharedSink<'_> {
+    /// The writer for `channels` of `part`, which starts at `first_pixel` and will open spans of at
+    /// most `longest_span` pixels.
+    ///
+    /// # Safety
+    /// No other writer has these pixels and channels. `channels` starts on a multiple of a line.
+    #[inline]
+    pub unsafe fn writer(
+        &self,
+        part: usize,
+        channels: Range<usize>,
+        first_pixel: usize,
+        longest_span: usize,
+    ) -> Writer<'_> {
+        let origin = self.destination.as_ref().map_or(std::ptr::null_mut(), |to| to.at(0));
+        let streams = !origin.is_null()
+            && channels.len() == self.channels
+            && 4 * self.len >= MIN_STREAMED_BYTES;
+        let [start, longest] = [first_pixel, longest_span].map(|pixels| pixels * self.channels);
+        Writer {
+            origin,
+            len: self.len,
+            channels: self.channels,
+            addend: self.addend,
+            finish: self.finish,
+            // SAFETY: the caller's promise.
+            sums: self
+                .sums
+                .as_ref()
+                .map_or(std::ptr::null_mut(), |sums| unsafe { sums.claim(part, channels) }),
+            stream: streams.then(|| Stream::new(origin, start, longest)),
+        }
+    }
+
+    /// The sums over all parts, or none if the finish takes none.
+    pub fn sums(self, simd: Simd) -> Sums {
+        self.sums.map(|sums| sums.total(simd)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,82 @@
+use std::ops::Range;
+
+use crate::kernels::memory::Buffer;
+use crate::kernels::parallel::Disjoint;
+use crate::kernels::simd::{LINE, Simd, vectorized};
+
+/// Two sums for each channel. The sink's [`Finish`](super::Finish) says of what.
+#[derive(Clone, Default)]
+pub(crate) struct Sums {
+    pub first: Vec<f64>,
+    pub second: Vec<f64>,
+}
+
+/// One task's running sums for a line of channels.
+///
+/// They are sums of `x - pivot`, with the pivot near the mean, so that 32 bits survive a mean far
+/// larger than the deviation.
+#[repr(C)]
+pub(super) struct Accumulator {
+    pub first: [f32; LINE],
+    pub second: [f32; LINE],
+    pub pivot: [f32; LINE],
+    pub count: [f32; LINE],
+}
+
+const ACCUMULATOR_LEN: usize = size_of::<Accumulator>() / 4;
+
+/// The accumulators of all parts of a tensor.
+pub(super) struct PartialSums {
+    buffer: Buffer,
+    start: Disjoint<f32>,
+    parts: usize,
+    channels: usize,
+}
+
+impl PartialSums {
+    pub fn new(parts: usize, channels: usize) -> Self {
+        let mut buffer = Buffer::scratch(parts * channels.div_ceil(LINE) * ACCUMULATOR_LEN);
+        Self { start: Disjoint::new(&mut buffer), buffer, parts, channels }
+    }
+
+    /// Zeroes the accumulators of `channels` in `part`, and returns that part's first one.
+    ///
+    /// # Safety
+    /// No other task has these lines of channels in this part.
+    pub unsafe fn claim(&self, part: usize, channels: Range<usize>) -> *mut Accumulator {
+        assert!(part < self.parts && channels.end <= self.channels);
+        let first = part * self.channels.div_ceil(LINE) * ACCUMULATOR_LEN;
+        let accumulators = self.start.at(first).cast::<Accumulator>();
+        let lines = channels.start / LINE..channels.end.div_ceil(LINE);
+        // SAFETY: in bounds by the assertion, and the task's alone by the caller's promise.
+        unsafe { accumulators.add(lines.start).write_bytes(0, lines.len()) };
+        accumulators
+    }
+
+    /// Adds the parts in order, in 64 bits, and takes the pivots back out.
+    pub fn total(self, simd: Simd) -> Sums {
+        let lines = self.channels.div_ceil(LINE);
+        let (mut first, mut second) = (vec![[0.0; LINE]; lines], vec![[0.0; LINE]; lines]);
+        let start = self.buffer.as_ptr().cast::<Accumulator>();
+        // SAFETY: the buffer holds this many, and any bits are an accumulator.
+        let accumulators = unsafe { std::slice::from_raw_parts(start, self.parts * lines) };
+        vectorized!(simd, |_v| for part in accumulators.chunks_exact(lines.max(1)) {
+            for ((part, first), second) in part.iter().zip(&mut first).zip(&mut second) {
+                let (mut sums, mut squares): ([f64; LINE], [f64; LINE]) = (*first, *second);
+                for lane in 0..LINE {
+                    let (sum, pivot) = (f64::from(part.first[lane]), f64::from(part.pivot[lane]));
+                    let shifted = f64::from(part.count[lane]) * pivot + sum;
+                    sums[lane] += shifted;
+                    squares[lane] += f64::from(part.second[lane]) + pivot * (sum + shifted);
+                }
+                (*first, *second) = (sums, squares);
+            }
+        });
+        let [first, second] = [first, second].map(|lines| {
+            let mut sums = lines.into_flattened();
+            sums.truncate(self.channels);
+            sums
+        });
+        Sums { first, second }
+    }
+}

@@ -1,0 +1,22 @@
+//! Max-pool with argmax, and the gradients that route by it.
+
+mod argmax_grad;
+mod flat;
+mod forward;
+
+pub(crate) use argmax_grad::argmax_grad;
+pub(crate) use flat::{flat_argmax_grad, flat_argmax_grad_grad};
+pub(crate) use forward::{Argmax, forward};
+
+use super::simd::LINE;
+use crate::geometry::Geometry;
+
+/// The bytes in which the tape saves the winning tap of a window.
+pub(crate) fn offset_bytes(geometry: &Geometry) -> usize {
+    if geometry.taps() <= 256 { 1 } else { 4 }
+}
+
+/// The floats that hold all of a pool's offsets, and a vector of them to spare.
+pub(crate) fn offsets_len(geometry: &Geometry) -> usize {
+    ((geometry.output_len() + LINE) * offset_bytes(geometry)).div_ceil(4)
+}

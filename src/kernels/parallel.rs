@@ -1,0 +1,241 @@
+//! Runs a kernel's tasks on the current rayon pool.
+//!
+//! Work is cut by shape alone, so results do not depend on the thread count. A step launches
+//! hundreds of kernels, some only microseconds long, and waking a parked thread takes longer than
+//! that. So the caller works too, and its helpers linger briefly for its next launch.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crate::lock;
+
+const LINGER: Duration = Duration::from_micros(300);
+
+/// `total` items in `parts` runs of nearly equal length.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Split {
+    total: usize,
+    grain: usize,
+    pub parts: usize,
+}
+
+impl Split {
+    pub fn new(total: usize, parts: usize) -> Self {
+        Self::in_grains(total, 1, parts)
+    }
+
+    /// Every run but the last is a multiple of `grain`. No run is empty.
+    pub fn in_grains(total: usize, grain: usize, parts: usize) -> Self {
+        Self { total, grain, parts: parts.max(1).min(total.div_ceil(grain)) }
+    }
+
+    #[inline]
+    pub fn range(&self, part: usize) -> Range<usize> {
+        let grains = self.total.div_ceil(self.grain);
+        let edge = |part: usize| (grains * part / self.parts * self.grain).min(self.total);
+        edge(part)..edge(part + 1)
+    }
+}
+
+/// How many tasks suit this much work: a power of two that grows with its square root, so that
+/// tasks get longer as well as more numerous. Small work gets one task, and skips the pool.
+pub(crate) fn task_count(multiply_adds: usize, floats_moved: usize) -> usize {
+    let cycles = multiply_adds / 32 + floats_moved / 4;
+    1 << (cycles / 1500).isqrt().clamp(1, 64).ilog2()
+}
+
+/// `range` in consecutive pieces of at most `size`.
+#[inline(always)]
+pub(crate) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let Range { mut start, end } = range;
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            let piece = start..end.min(start + size);
+            start = piece.end;
+            (piece.start < piece.end).then_some(piece)
+        },
+    )
+}
+
+/// A pointer through which tasks write parts of one buffer that do not overlap.
+pub(crate) struct Disjoint<T>(*mut T);
+
+// SAFETY: it only carries an address. Each use is unsafe, and keeps to its task's part.
+unsafe impl<T: Send> Sync for Disjoint<T> {}
+
+impl<T> Disjoint<T> {
+    pub fn new(buffer: &mut [T]) -> Self {
+        Self(buffer.as_mut_ptr())
+    }
+
+    #[inline(always)]
+    pub fn at(&self, index: usize) -> *mut T {
+        self.0.wrapping_add(index)
+    }
+
+    /// # Safety
+    /// `range` lies in the buffer, which is still borrowed, and nothing else uses that part.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the parts are disjoint")]
+    pub unsafe fn part(&self, range: Range<usize>) -> &mut [T] {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.at(range.start), range.len()) }
+    }
+}
+
+/// Calls `work` once for each task, and returns when all are done.
+pub(crate) fn for_each(tasks: usize, work: &(dyn Fn(usize) + Sync)) {
+    if tasks <= 1 || INSIDE_TASK.get() || rayon::current_num_threads() == 1 {
+        return (0..tasks).for_each(work);
+    }
+    let shares = Split::new(tasks, rayon::current_num_threads());
+    let job = Arc::new(Job {
+        // SAFETY: only the lifetime changes. `work` is called for claimed tasks alone, and this
+        // function waits for all of them, whether or not one panics.
+        work: unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), *const Work>(work) },
+        shares: (0..shares.parts).map(|part| Share::new(shares.range(part))).collect(),
+        seats: AtomicUsize::new(1),
+        done: AtomicUsize::new(0),
+        panic: Mutex::new(None),
+    });
+    TEAM.with(|team| team.post(&job));
+    job.run(0);
+    while job.done.load(SeqCst) < tasks {
+        pause(|| job.done.load(SeqCst) == tasks);
+    }
+    if let Some(panic) = lock(&job.panic).take() {
+        resume_unwind(panic);
+    }
+}
+
+/// Calls `work` on runs of `buffer`, each a multiple of `grain`, with the run's place in it.
+pub(crate) fn for_each_part<T: Send>(
+    buffer: &mut [T],
+    grain: usize,
+    tasks: usize,
+    work: impl Fn(Range<usize>, &mut [T]) + Sync,
+) {
+    let split = Split::in_grains(buffer.len(), grain.max(1), tasks);
+    let buffer = Disjoint::new(buffer);
+    // SAFETY: the runs of a split lie within its total and do not overlap.
+    for_each(split.parts, &|task| {
+        work(split.range(task), unsafe { buffer.part(split.range(task)) })
+    });
+}
+
+thread_local! {
+    static TEAM: Arc<Team> = Arc::default();
+    static INSIDE_TASK: Cell<bool> = const { Cell::new(false) };
+}
+
+type Work = dyn Fn(usize) + Sync;
+
+/// The tasks that one thread takes first. Neighbouring tasks then share a cache.
+#[repr(align(128))]
+struct Share {
+    next: AtomicUsize,
+    end: usize,
+}
+
+impl Share {
+    fn new(tasks: Range<usize>) -> Self {
+        Self { next: AtomicUsize::new(tasks.start), end: tasks.end }
+    }
+
+    fn claim(&self) -> Option<usize> {
+        Some(self.next.fetch_add(1, SeqCst)).filter(|&task| task < self.end)
+    }
+}
+
+struct Job {
+    work: *const Work,
+    shares: Vec<Share>,
+    seats: AtomicUsize,
+    done: AtomicUsize,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+// SAFETY: `work` points to a `Sync` closure, and the other fields are `Send` and `Sync`.
+unsafe impl Send for Job {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Job {}
+
+impl Job {
+    /// Works through the share of `seat`, then through what is left of the others.
+    fn run(&self, seat: usize) {
+        let was_inside = INSIDE_TASK.replace(true);
+        let mut finished = 0;
+        for turn in 0..self.shares.len() {
+            while let Some(task) = self.shares[(seat + turn) % self.shares.len()].claim() {
+                // SAFETY: `for_each` cannot return before this task is counted as done.
+                let work = unsafe { &*self.work };
+                if let Err(panic) = catch_unwind(AssertUnwindSafe(|| work(task))) {
+                    *lock(&self.panic) = Some(panic);
+                }
+                finished += 1;
+            }
+        }
+        self.done.fetch_add(finished, SeqCst);
+        INSIDE_TASK.set(was_inside);
+    }
+}
+
+/// The helpers of one calling thread.
+#[derive(Default)]
+struct Team {
+    job: Mutex<Option<Arc<Job>>>,
+    posted: AtomicUsize,
+    helpers: AtomicUsize,
+}
+
+impl Team {
+    fn post(self: &Arc<Self>, job: &Arc<Job>) {
+        *lock(&self.job) = Some(job.clone());
+        self.posted.fetch_add(1, SeqCst);
+        for _ in self.helpers.load(SeqCst) + 1..job.shares.len() {
+            self.helpers.fetch_add(1, SeqCst);
+            let team = self.clone();
+            rayon::spawn(move || team.help());
+        }
+    }
+
+    fn help(&self) {
+        loop {
+            let seen = self.posted.load(SeqCst);
+            let job = lock(&self.job).clone();
+            if let Some(job) = job {
+                job.run(job.seats.fetch_add(1, SeqCst));
+            }
+            let has_news = || self.posted.load(SeqCst) != seen;
+            let idle = Instant::now();
+            while !has_news() && idle.elapsed() < LINGER {
+                pause(has_news);
+            }
+            if !has_news() {
+                self.helpers.fetch_sub(1, SeqCst);
+                // A job posted just now still counted on this helper.
+                if !has_news() {
+                    return;
+                }
+                self.helpers.fetch_add(1, SeqCst);
+            }
+        }
+    }
+}
+
+/// Spins briefly, then offers the core to any thread that has real work.
+fn pause(is_over: impl Fn() -> bool) {
+    for _ in 0..200 {
+        if is_over() {
+            return;
+        }
+        std::hint::spin_loop();
+    }
+    std::thread::yield_now();
+}

@@ -1,0 +1,230 @@
+use rten_simd::ops::BitOps;
+use rten_simd::{Isa, Simd};
+
+use super::{Floats, LINE};
+
+/// An instruction set. A value of the type is proof that the CPU has it.
+///
+/// `rten_simd` supplies the arithmetic. This adds the few operations that it lacks, each with a
+/// portable default.
+pub(crate) trait Vector: Isa {
+    const LANES: usize = size_of::<Self::F32>() / 4;
+    const REGISTERS: usize;
+    /// Whether a masked load or store is as fast as a plain one.
+    const FREE_MASKS: bool = false;
+    /// Whether `min` and `max` return their second operand when it is NaN.
+    const MIN_MAX_KEEP_NAN: bool = true;
+
+    /// Runs `body` as a function of its own, compiled for this instruction set. The boundary keeps
+    /// code small, and gives an inner loop all the registers.
+    #[inline(never)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    /// Stores past the caches, where the instruction set can.
+    ///
+    /// # Safety
+    /// `to` is valid for a vector and aligned to one. [`Self::fence`] comes before any other access.
+    #[inline(always)]
+    unsafe fn stream(self, value: Floats<Self>, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { value.store(to) }
+    }
+
+    /// Hints that the line at any address will be read soon.
+    #[inline(always)]
+    fn prefetch(self, at: *const f32) {
+        self.f32().prefetch(at);
+    }
+
+    /// Orders earlier streaming stores before later stores.
+    #[inline(always)]
+    fn fence(self) {}
+
+    /// `a0 b0 a1 b1 ...`, as two vectors.
+    #[inline(always)]
+    fn zip(self, a: Floats<Self>, b: Floats<Self>) -> [Floats<Self>; 2] {
+        let (a, b) = (a.raw.to_array(), b.raw.to_array());
+        let mut zipped = [0.0; 2 * LINE];
+        for lane in 0..Self::LANES {
+            (zipped[2 * lane], zipped[2 * lane + 1]) = (a[lane], b[lane]);
+        }
+        // SAFETY: the array holds two of the widest vectors.
+        unsafe { [self.load(zipped.as_ptr()), self.load(zipped.as_ptr().add(Self::LANES))] }
+    }
+
+    /// A byte for each lane, as the low bits of the lanes.
+    ///
+    /// # Safety
+    /// `from` is valid for a byte for each lane.
+    #[inline(always)]
+    unsafe fn load_bytes(self, from: *const u8) -> Floats<Self> {
+        let mut words = [0u32; LINE];
+        // SAFETY: the caller's promise, and the array holds the widest vector.
+        unsafe {
+            for (lane, word) in words[..Self::LANES].iter_mut().enumerate() {
+                *word = u32::from(*from.add(lane));
+            }
+            self.load(words.as_ptr().cast())
+        }
+    }
+
+    /// Up to a vector of `values`, with `otherwise` in the lanes past their end.
+    #[inline(always)]
+    fn read(self, values: &[f32], otherwise: Floats<Self>) -> Floats<Self> {
+        let lanes = self.lanes(values.len());
+        // SAFETY: the lanes are in the slice.
+        lanes.select(unsafe { lanes.load(values.as_ptr()) }, otherwise)
+    }
+
+    /// Writes as many lanes as `to` has room for.
+    #[inline(always)]
+    fn write(self, value: Floats<Self>, to: &mut [f32]) {
+        // SAFETY: the lanes are in the slice.
+        unsafe { self.lanes(to.len()).store(value, to.as_mut_ptr()) }
+    }
+
+    /// [`Self::LANES`], where only a value is at hand.
+    #[inline(always)]
+    fn width(self) -> usize {
+        Self::LANES
+    }
+
+    #[inline(always)]
+    fn wrap(self, raw: Self::F32) -> Floats<Self> {
+        Floats { raw, v: self }
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Floats<Self> {
+        self.wrap(self.f32().splat(value))
+    }
+
+    #[inline(always)]
+    fn zero(self) -> Floats<Self> {
+        self.splat(0.0)
+    }
+
+    /// # Safety
+    /// `from` is valid for a whole vector.
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32) -> Floats<Self> {
+        // SAFETY: the caller's promise.
+        self.wrap(unsafe { self.f32().load_ptr(from) })
+    }
+
+    /// The first `remaining` lanes, or all of them.
+    #[inline(always)]
+    fn lanes(self, remaining: usize) -> Lanes<Self> {
+        let count = remaining.min(Self::LANES);
+        Lanes { v: self, count, mask: self.first_lanes(count) }
+    }
+
+    #[inline(always)]
+    fn first_lanes(self, count: usize) -> Self::M32 {
+        self.f32().first_n_mask(count)
+    }
+}
+
+/// The leading lanes of a vector. Memory behind the others is never touched.
+#[derive(Clone, Copy)]
+pub(crate) struct Lanes<V: Vector> {
+    v: V,
+    pub count: usize,
+    mask: V::M32,
+}
+
+impl<V: Vector> Lanes<V> {
+    #[inline(always)]
+    pub fn are_all(self) -> bool {
+        self.count == V::LANES
+    }
+
+    /// The other lanes are zero.
+    ///
+    /// # Safety
+    /// `from` is valid for `count` floats.
+    #[inline(always)]
+    pub unsafe fn load(self, from: *const f32) -> Floats<V> {
+        // SAFETY: either form reads `count` floats.
+        unsafe {
+            if !V::FREE_MASKS && self.are_all() {
+                self.v.load(from)
+            } else {
+                self.v.wrap(self.v.f32().load_ptr_mask(from, self.mask))
+            }
+        }
+    }
+
+    /// # Safety
+    /// `to` is valid for `count` floats.
+    #[inline(always)]
+    pub unsafe fn store(self, value: Floats<V>, to: *mut f32) {
+        // SAFETY: either form writes `count` floats.
+        unsafe {
+            if !V::FREE_MASKS && self.are_all() {
+                value.store(to);
+            } else {
+                self.v.f32().store_ptr_mask(value.raw, to, self.mask);
+            }
+        }
+    }
+
+    /// Stores the low byte of each lane's bits.
+    ///
+    /// # Safety
+    /// `to` is valid for `count` bytes.
+    #[inline(always)]
+    pub unsafe fn store_bytes(self, value: Floats<V>, to: *mut u8) {
+        let (words, mut bytes) = (value.raw.to_array(), [0; LINE]);
+        for lane in 0..V::LANES {
+            bytes[lane] = words[lane].to_bits() as u8;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(&bytes, to) }
+    }
+
+    /// Stores `first + lane + bits` for each lane's bits.
+    ///
+    /// # Safety
+    /// `to` is valid for `count` indices.
+    #[inline(always)]
+    pub unsafe fn store_indices(self, value: Floats<V>, first: usize, to: *mut i64) {
+        let (words, mut indices) = (value.raw.to_array(), [0; LINE]);
+        for lane in 0..V::LANES {
+            indices[lane] = (first + lane) as i64 + i64::from(words[lane].to_bits());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(&indices, to) }
+    }
+
+    /// A whole vector's worth is copied with a constant length, which makes it one store.
+    #[inline(always)]
+    unsafe fn copy<T>(self, from: &[T; LINE], to: *mut T) {
+        // SAFETY: either form writes `count` elements, which the caller vouches for.
+        unsafe {
+            if self.are_all() {
+                to.copy_from_nonoverlapping(from.as_ptr(), V::LANES);
+            } else {
+                to.copy_from_nonoverlapping(from.as_ptr(), self.count);
+            }
+        }
+    }
+
+    /// `value` in these lanes and `otherwise` in the rest.
+    #[inline(always)]
+    pub fn select(self, value: Floats<V>, otherwise: Floats<V>) -> Floats<V> {
+        value.when(self.mask, otherwise)
+    }
+}
+
+impl Vector for rten_simd::isa::GenericIsa {
+    const REGISTERS: usize = 16;
+    const MIN_MAX_KEEP_NAN: bool = false;
+}
+
+#[cfg(target_arch = "aarch64")]
+impl Vector for rten_simd::isa::ArmNeonIsa {
+    const REGISTERS: usize = 32;
+}
