@@ -1,0 +1,50 @@
+use super::broadcast::common_shape;
+use super::operator;
+use super::unit::Unit;
+use crate::error::Result;
+use crate::kernels::Simd;
+use crate::kernels::elementwise::{self, Join, Operands};
+use crate::kernels::fusion::{Sink, Source};
+use crate::tape::{Job, Pass};
+use crate::{Var, cost};
+
+operator!(Add, add, add);
+operator!(Sub, sub, subtract);
+
+fn subtract(a: Var, b: Var) -> Result<Var> {
+    add(a, b.scale(-1.0)?)
+}
+
+fn add(a: Var, b: Var) -> Result<Var> {
+    let shape = a.blame("add", common_shape(&a, &b))?;
+    let (a, b) = (a.broadcast_to(&shape)?, b.broadcast_to(&shape)?);
+    for (branch, residual) in [(&a, &b), (&b, &a)] {
+        let accepts = |unit: &Unit| unit.folds() && unit.ends_linear() && residual.is_constant();
+        if let Some(mut unit) = branch.take_deferred(accepts) {
+            unit.residual = Some(residual.operand()?);
+            return branch.tape().defer(branch.site().clone(), unit);
+        }
+    }
+    let (tape, site, first, second) = (a.tape(), a.site().clone(), a.operand()?, b.operand()?);
+    let job = Job::new("add", Pass::Forward, cost::elementwise(site.len(), 1, 3));
+    let sum = tape.compute(&site, job, |simd, to| {
+        join(simd, first.value.source(), Join::Add, second.value.source(), to)
+    })?;
+    tape.record(site, sum, &[first.node, second.node], |gradient, sweep| {
+        sweep.add(0, gradient.clone())?;
+        sweep.add(1, gradient)
+    })
+}
+
+/// Plain operands are taken as flat, so that few channels do not leave lanes idle.
+pub(super) fn join(simd: Simd, a: Source, join: Join, b: Source, to: &mut [f32]) {
+    match (a.as_plain(), join, b.as_plain()) {
+        (Some(a), Join::Add, Some(b)) => elementwise::map(simd, to, [a, b], |[a, b]| a + b),
+        (Some(a), Join::Multiply, Some(b)) => elementwise::map(simd, to, [a, b], |[a, b]| a * b),
+        _ => drop(elementwise::transfer(
+            simd,
+            Operands::joined(a, join, b),
+            Sink::new(to, a.channels()),
+        )),
+    }
+}

@@ -1,0 +1,35 @@
+use crate::Var;
+use crate::error::{Result, ensure};
+use crate::geometry::element_count;
+
+impl Var {
+    /// The same elements, in row-major order, under another shape.
+    pub fn reshape(self, shape: &[usize]) -> Result<Var> {
+        let checked = || {
+            let (from, old, new) = (self.shape(), self.site().len(), element_count(shape)?);
+            ensure!(old == new, "{from:?} has {old} elements, and {shape:?} has {new}");
+            Ok(())
+        };
+        self.blame("reshape", checked())?;
+        if shape == self.shape() {
+            return Ok(self);
+        }
+        let (input, node) = self.plain()?;
+        self.tape().record(
+            self.site().with_shape(shape),
+            input.reshaped(shape),
+            &[node],
+            |gradient, sweep| {
+                let gradient = sweep.plain(gradient)?;
+                sweep.add(0, gradient.into())
+            },
+        )
+    }
+
+    /// Joins all axes but the first. Images flatten in NHWC order.
+    pub fn flatten(self) -> Result<Var> {
+        let (batch, rest) = self.shape().split_first().unwrap_or((&1, &[]));
+        let shape = [*batch, rest.iter().product()];
+        self.reshape(&shape)
+    }
+}

@@ -1,0 +1,73 @@
+//! A convolution, a batch norm and an activation as one op, with any of the three left out.
+//!
+//! Each of those ops extends the deferred unit behind its input if it can, and starts a new one if
+//! not. So any model gets the fusion, with no graph compiler.
+
+mod backward;
+mod folded;
+mod forward;
+
+use super::batch_norm::Norm;
+use super::convolution::Filter;
+use crate::error::Result;
+use crate::kernels::Activation;
+use crate::tape::{Deferred, Operand, Site};
+use crate::{Tape, Var};
+
+pub(super) struct Unit {
+    input: Operand,
+    pub filter: Option<Filter>,
+    pub norm: Option<Norm>,
+    pub activation: Activation,
+    /// Added to the output of a unit that [folds](Self::folds).
+    pub residual: Option<Operand>,
+}
+
+impl Unit {
+    pub fn new(input: &Var) -> Result<Box<Self>> {
+        let (input, activation) = (input.operand()?, Activation::Identity);
+        Ok(Box::new(Self { input, filter: None, norm: None, activation, residual: None }))
+    }
+
+    /// The unit behind `input` if it has nothing after its norm and `accepts` more, or a new one.
+    pub fn extending(
+        input: &Var,
+        accepts: impl FnOnce(&Self) -> bool,
+    ) -> Result<(Box<Self>, bool)> {
+        match input.take_deferred(|unit: &Self| unit.ends_linear() && accepts(unit)) {
+            Some(unit) => Ok((unit, true)),
+            None => Ok((Self::new(input)?, false)),
+        }
+    }
+
+    pub fn ends_linear(&self) -> bool {
+        self.activation == Activation::Identity && self.residual.is_none()
+    }
+
+    /// The places on the tape of the input, the filter, the bias, and the norm's scale and shift.
+    fn nodes(&self) -> [Option<usize>; 5] {
+        let (filter, norm) = (self.filter.as_ref(), self.norm.as_ref());
+        [
+            self.input.node,
+            filter.and_then(|filter| filter.weights.node),
+            filter.and_then(|filter| filter.bias.as_ref()?.node),
+            norm.and_then(|norm| norm.scale.node),
+            norm.and_then(|norm| norm.shift.node),
+        ]
+    }
+
+    /// Whether the norm can go into the filter: no statistics are taken and no gradient is needed.
+    pub fn folds(&self) -> bool {
+        self.filter.is_some() && !self.has_effects() && self.nodes().iter().all(Option::is_none)
+    }
+}
+
+impl Deferred for Unit {
+    fn run(self: Box<Self>, tape: &Tape, site: &Site) -> Result<Operand> {
+        if self.folds() { self.run_folded(tape, site) } else { self.run_pending(tape, site) }
+    }
+
+    fn has_effects(&self) -> bool {
+        self.norm.as_ref().is_some_and(Norm::uses_batch)
+    }
+}

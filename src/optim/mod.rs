@@ -1,0 +1,7 @@
+//! Optimizers and learning-rate schedules.
+
+mod optimizer;
+mod schedule;
+
+pub use optimizer::{Group, Optimizer};
+pub use schedule::Schedule;

@@ -1,0 +1,204 @@
+use std::collections::HashMap;
+
+use crate::error::{Result, ensure};
+use crate::kernels::memory::Pool;
+use crate::kernels::update::{self, Rule, SEGMENT_LEN, Segment};
+use crate::nn::Module;
+use crate::{Gradients, Parameter, Role, Tensor};
+
+/// SGD or AdamW, with PyTorch's update rules.
+///
+/// Weight decay starts at 0, and applies to weights alone, not to biases and batch norms, unless a
+/// [`Group`] says otherwise.
+#[must_use]
+pub struct Optimizer {
+    method: Method,
+    learning_rate: f32,
+    weight_decay: f32,
+    factor: f32,
+    groups: HashMap<usize, (Parameter, Group)>,
+    states: HashMap<usize, State>,
+    pool: Pool,
+}
+
+#[derive(Clone, Copy)]
+enum Method {
+    Sgd { momentum: f32, nesterov: bool },
+    AdamW { betas: [f64; 2], epsilon: f32 },
+}
+
+/// Settings for some of the parameters. What is `None` stays as the optimizer has it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Group {
+    /// Their learning rate, before the schedule.
+    pub learning_rate: Option<f32>,
+    /// Their weight decay, for biases and batch norms too.
+    pub weight_decay: Option<f32>,
+}
+
+/// What the optimizer remembers of one parameter.
+pub(crate) struct State {
+    /// Held so that no other parameter can take its id.
+    pub parameter: Parameter,
+    pub steps: u64,
+    /// The velocity, or the first and second moments.
+    pub moments: Vec<Tensor>,
+}
+
+impl Optimizer {
+    /// Stochastic gradient descent with momentum. Weight decay is added to the gradient.
+    pub fn sgd(learning_rate: f32, momentum: f32) -> Self {
+        Self::new(Method::Sgd { momentum, nesterov: false }, learning_rate)
+    }
+
+    /// As [`Self::sgd`], with Nesterov's momentum.
+    pub fn nesterov(learning_rate: f32, momentum: f32) -> Self {
+        Self::new(Method::Sgd { momentum, nesterov: true }, learning_rate)
+    }
+
+    /// Adam with decoupled weight decay, betas of 0.9 and 0.999, and an epsilon of 1e-8.
+    pub fn adamw(learning_rate: f32) -> Self {
+        Self::adamw_with(learning_rate, [0.9, 0.999], 1e-8)
+    }
+
+    /// As [`Self::adamw`], with other betas and epsilon.
+    pub fn adamw_with(learning_rate: f32, betas: [f64; 2], epsilon: f32) -> Self {
+        Self::new(Method::AdamW { betas, epsilon }, learning_rate)
+    }
+
+    fn new(method: Method, learning_rate: f32) -> Self {
+        let (groups, states, pool) = (HashMap::new(), HashMap::new(), Pool::new(64 << 20));
+        Self { method, learning_rate, weight_decay: 0.0, factor: 1.0, groups, states, pool }
+    }
+
+    /// Sets the weight decay.
+    pub fn weight_decay(self, weight_decay: f32) -> Self {
+        Self { weight_decay, ..self }
+    }
+
+    /// Gives the parameters of `module` their own settings. A later group overrides an earlier one.
+    pub fn group(mut self, module: &(impl Module + ?Sized), group: Group) -> Self {
+        self.groups.extend(
+            module.parameters().into_iter().map(|parameter| (parameter.id(), (parameter, group))),
+        );
+        self
+    }
+
+    /// Scales every group's learning rate from now on, as a [`Schedule`](super::Schedule) says.
+    pub fn set_rate_factor(&mut self, factor: f32) {
+        self.factor = factor;
+    }
+
+    /// The current learning rate outside any group.
+    pub fn learning_rate(&self) -> f32 {
+        self.learning_rate * self.factor
+    }
+
+    /// The tensors of state that it keeps for each parameter.
+    pub(crate) fn moment_count(&self) -> usize {
+        match self.method {
+            Method::Sgd { .. } => 1,
+            Method::AdamW { .. } => 2,
+        }
+    }
+
+    /// Updates each parameter that has a gradient.
+    pub fn step(&mut self, gradients: &Gradients) -> Result<()> {
+        let op = if matches!(self.method, Method::Sgd { .. }) { "sgd" } else { "adamw" };
+        let job = gradients.job(op, 3 + 2 * self.moment_count());
+        let result = gradients.launch(job, |simd| Some(self.update(simd, gradients)))?;
+        result.unwrap_or(Ok(())).map_err(|error| error.within(op))
+    }
+
+    fn update(&mut self, simd: crate::kernels::Simd, gradients: &Gradients) -> Result<()> {
+        let mut updates = Vec::new();
+        for (parameter, gradient) in
+            gradients.iter().filter(|(parameter, _)| !parameter.is_frozen())
+        {
+            let steps = self.state(parameter)?.steps + 1;
+            updates.push((parameter, gradient, self.rule(parameter, steps)?));
+        }
+        // Every optimizer locks parameters in the same order.
+        updates.sort_unstable_by_key(|(parameter, ..)| parameter.id());
+        let mut guards: Vec<_> = updates.iter().map(|(parameter, ..)| parameter.state()).collect();
+        let mut states: HashMap<_, _> = self.states.iter_mut().collect();
+        let mut segments = Vec::new();
+        for (&(parameter, gradient, rule), guard) in updates.iter().zip(&mut guards) {
+            let state = states.remove(&parameter.id()).expect("made above");
+            state.steps += 1;
+            let mut moments: Vec<_> = state
+                .moments
+                .iter_mut()
+                .map(|moment| moment.as_mut_slice().chunks_mut(SEGMENT_LEN))
+                .collect();
+            let runs = guard
+                .values_mut()?
+                .chunks_mut(SEGMENT_LEN)
+                .zip(gradient.as_slice().chunks(SEGMENT_LEN));
+            segments.extend(runs.map(|(weights, gradient)| {
+                let [first, second] = [0, 1].map(|index| {
+                    moments.get_mut(index).and_then(Iterator::next).unwrap_or_default()
+                });
+                Segment { rule, weights, gradient, first, second }
+            }));
+        }
+        update::update(simd, &mut segments);
+        Ok(())
+    }
+
+    /// The state of `parameter`, which starts as zeros.
+    pub(crate) fn state(&mut self, parameter: &Parameter) -> Result<&mut State> {
+        if !self.states.contains_key(&parameter.id()) {
+            let zeros = |_| {
+                let mut moment = Tensor::from_pool(&self.pool, parameter.shape())?;
+                moment.as_mut_slice().fill(0.0);
+                Ok(moment)
+            };
+            let moments = (0..self.moment_count()).map(zeros).collect::<Result<_>>()?;
+            self.states
+                .insert(parameter.id(), State { parameter: parameter.clone(), steps: 0, moments });
+        }
+        Ok(self.states.get_mut(&parameter.id()).expect("just made"))
+    }
+
+    fn rule(&self, parameter: &Parameter, step: u64) -> Result<Rule> {
+        let group = self.groups.get(&parameter.id()).map(|(_, group)| *group).unwrap_or_default();
+        let rate = group.learning_rate.unwrap_or(self.learning_rate) * self.factor;
+        let decay = group.weight_decay.unwrap_or(if parameter.role() == Role::Weight {
+            self.weight_decay
+        } else {
+            0.0
+        });
+        for (name, value) in [("learning rate", rate), ("weight decay", decay)] {
+            ensure!(
+                (0.0..f32::INFINITY).contains(&value),
+                "the {name} is {value}, and must be finite and not negative"
+            );
+        }
+        match self.method {
+            Method::Sgd { momentum, nesterov } => {
+                ensure!(
+                    (0.0..1.0).contains(&momentum),
+                    "the momentum is {momentum}, and must be from 0 to below 1"
+                );
+                Ok(Rule::Sgd { rate, decay, momentum, nesterov })
+            }
+            Method::AdamW { betas, epsilon } => {
+                ensure!(
+                    betas.iter().all(|beta| (0.0..1.0).contains(beta)),
+                    "the betas are {betas:?}, and must be from 0 to below 1"
+                );
+                ensure!(epsilon > 0.0, "epsilon is {epsilon}, and must be positive");
+                let [first, second] = betas.map(|beta| 1.0 - beta.powf(step as f64));
+                Ok(Rule::Adam {
+                    rate: (f64::from(rate) / first) as f32,
+                    keep: 1.0 - rate * decay,
+                    betas: betas.map(|beta| beta as f32),
+                    complements: betas.map(|beta| (1.0 - beta) as f32),
+                    root_scale: second.sqrt().recip() as f32,
+                    epsilon,
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,194 @@
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cost::Cost;
+
+/// The part of a step that some work belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pass {
+    /// Computing an op's output.
+    Forward,
+    /// The input gradient of a convolution or a linear layer.
+    BackpropInput,
+    /// The gradient of its filter.
+    BackpropFilter,
+    /// Routing a max-pool's gradient by its argmax.
+    ArgmaxGrad,
+    /// The gradient of any other op.
+    Backward,
+    /// The optimizer's work. It has bytes and time, and counts no FLOPs.
+    Update,
+}
+
+impl Pass {
+    /// The name in reports, such as `backprop_filter`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Forward => "forward",
+            Self::BackpropInput => "backprop_input",
+            Self::BackpropFilter => "backprop_filter",
+            Self::ArgmaxGrad => "argmax_grad",
+            Self::Backward => "backward",
+            Self::Update => "update",
+        }
+    }
+}
+
+/// One pass of one op within a [`Launch`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    /// The op's name, such as `depthwise_conv2d`.
+    pub op: &'static str,
+    /// The pass.
+    pub pass: Pass,
+    /// Its FLOPs by the cost model, over all calls.
+    pub flops: u64,
+}
+
+/// The calls of one kernel at one layer. Fused ops share a launch, and its time is not divided
+/// between them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    /// The layer's name. An op with no parameters takes the name of the layer before it.
+    pub layer: String,
+    /// The shape of the op's output at the first call.
+    pub shape: Vec<usize>,
+    /// What the launch computes.
+    pub members: Vec<Member>,
+    /// How often it ran.
+    pub calls: u64,
+    /// Each input read once and each output written once, over all calls.
+    pub bytes: u64,
+    /// Measured time over all calls. It is zero in a shape-only run.
+    pub seconds: f64,
+}
+
+impl Launch {
+    /// The FLOPs of all members, and the bytes.
+    pub fn cost(&self) -> Cost {
+        Cost { flops: self.members.iter().map(|member| member.flops).sum(), bytes: self.bytes }
+    }
+
+    /// The members in words, such as `conv2d + batch_norm + relu6 forward`.
+    pub fn name(&self) -> String {
+        let passes = self.members.chunk_by(|a, b| a.pass == b.pass).map(|members| {
+            let ops: Vec<_> = members.iter().map(|member| member.op).collect();
+            format!("{} {}", ops.join(" + "), members[0].pass.name())
+        });
+        passes.collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// Every kernel launch of a [`Runtime`](super::Runtime)'s tapes, with its FLOPs, bytes and time.
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    launches: Vec<Launch>,
+    /// From the hash of a launch's layer, shape and members to its place.
+    places: HashMap<u64, usize>,
+}
+
+impl Ledger {
+    /// The launches, in the order of their first call.
+    pub fn launches(&self) -> &[Launch] {
+        &self.launches
+    }
+
+    /// The members of all launches.
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.launches.iter().flat_map(|launch| &launch.members)
+    }
+
+    /// All FLOPs.
+    pub fn flops(&self) -> u64 {
+        self.members().map(|member| member.flops).sum()
+    }
+
+    /// The FLOPs of one pass.
+    pub fn flops_of(&self, pass: Pass) -> u64 {
+        self.members().filter(|member| member.pass == pass).map(|member| member.flops).sum()
+    }
+
+    /// The time of all launches.
+    pub fn seconds(&self) -> f64 {
+        self.launches.iter().map(|launch| launch.seconds).sum()
+    }
+
+    /// Adds another ledger's launches to this one's.
+    pub fn merge(&mut self, other: &Ledger) {
+        for launch in &other.launches {
+            let job = (&launch.members[..], launch.bytes);
+            self.add((&launch.layer, &launch.shape), job, launch.calls, launch.seconds);
+        }
+    }
+
+    pub(super) fn add(
+        &mut self,
+        (layer, shape): (&str, &[usize]),
+        (members, bytes): (&[Member], u64),
+        calls: u64,
+        seconds: f64,
+    ) {
+        let mut hasher = DefaultHasher::new();
+        // The batch is left out, so that a short last one shares its rows.
+        (layer, shape.get(1..)).hash(&mut hasher);
+        members.iter().for_each(|member| (member.op, member.pass).hash(&mut hasher));
+        let place = *self.places.entry(hasher.finish()).or_insert(self.launches.len());
+        let Some(launch) = self.launches.get_mut(place) else {
+            let (layer, shape, members) = (layer.to_owned(), shape.to_vec(), members.to_vec());
+            return self.launches.push(Launch { layer, shape, members, calls, bytes, seconds });
+        };
+        for (total, member) in launch.members.iter_mut().zip(members) {
+            total.flops = total.flops.saturating_add(member.flops);
+        }
+        launch.calls += calls;
+        launch.bytes = launch.bytes.saturating_add(bytes);
+        launch.seconds += seconds;
+    }
+}
+
+/// The place of an op in a model: its layer, and the shape of its output.
+#[derive(Clone, Default)]
+pub(crate) struct Site {
+    pub layer: Arc<str>,
+    pub shape: Vec<usize>,
+}
+
+impl Site {
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// A site in the same layer.
+    pub fn with_shape(&self, shape: &[usize]) -> Self {
+        Self { layer: self.layer.clone(), shape: shape.to_vec() }
+    }
+}
+
+/// What one call of a kernel is about to do.
+#[derive(Clone, Default)]
+pub(crate) struct Job {
+    pub members: Vec<Member>,
+    pub bytes: u64,
+}
+
+impl Job {
+    pub fn new(op: &'static str, pass: Pass, cost: Cost) -> Self {
+        Self { bytes: cost.bytes, ..Self::default() }.with(op, pass, cost.flops)
+    }
+
+    /// Adds a member that rides on the same sweep.
+    pub fn with(mut self, op: &'static str, pass: Pass, flops: u64) -> Self {
+        self.members.push(Member { op, pass, flops });
+        self
+    }
+
+    /// Adds a tensor of `floats` elements to what is read or written.
+    pub fn moving(mut self, floats: usize) -> Self {
+        self.bytes += 4 * floats as u64;
+        self
+    }
+}
