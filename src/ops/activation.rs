@@ -2,7 +2,7 @@ use super::unit::Unit;
 use crate::Var;
 use crate::error::Result;
 use crate::kernels::Activation;
-use crate::tape::{Job, Pass};
+use crate::tape::{Described, Detail, Job, Pass};
 
 impl Activation {
     /// Its name in the ledger, and its FLOPs an element, forward and backward.
@@ -37,12 +37,10 @@ macro_rules! shorthands {
 impl Var {
     /// Applies `activation` to each element.
     pub fn activate(self, activation: Activation) -> Result<Var> {
-        if activation == Activation::Identity {
-            return Ok(self);
-        }
+        let Some((op, ..)) = activation.account() else { return Ok(self) };
         let (mut unit, _) = Unit::extending(&self, |_| true)?;
         unit.activation = activation;
-        self.tape().defer(self.site().clone(), unit)
+        self.tape().defer(self.site().clone(), unit).described(op, [&self], || Detail::None)
     }
 
     shorthands!(relu Relu, relu6 Relu6, hard_sigmoid HardSigmoid, hard_swish HardSwish, sigmoid Sigmoid, silu Silu);

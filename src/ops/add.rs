@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::kernels::Simd;
 use crate::kernels::elementwise::{self, Join, Operands};
 use crate::kernels::fusion::{Sink, Source};
-use crate::tape::{Job, Pass};
+use crate::tape::{Described, Detail, Job, Pass};
 use crate::{Var, cost};
 
 operator!(Add, add, add);
@@ -22,7 +22,11 @@ fn add(a: Var, b: Var) -> Result<Var> {
         let accepts = |unit: &Unit| unit.folds() && unit.ends_linear() && residual.is_constant();
         if let Some(mut unit) = branch.take_deferred(accepts) {
             unit.residual = Some(residual.operand()?);
-            return branch.tape().defer(branch.site().clone(), unit);
+            return branch.tape().defer(branch.site().clone(), unit).described(
+                "add",
+                [&a, &b],
+                || Detail::None,
+            );
         }
     }
     let (tape, site, first, second) = (a.tape(), a.site().clone(), a.operand()?, b.operand()?);
@@ -34,6 +38,7 @@ fn add(a: Var, b: Var) -> Result<Var> {
         sweep.add(0, gradient.clone())?;
         sweep.add(1, gradient)
     })
+    .described("add", [&a, &b], || Detail::None)
 }
 
 /// Plain operands are taken as flat, so that few channels do not leave lanes idle.

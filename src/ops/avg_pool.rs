@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::geometry::{Geometry, Window};
 use crate::kernels::convolution::{self, InputGrad, PackedFilter};
 use crate::kernels::fusion::Sink;
-use crate::tape::{Job, Pass};
+use crate::tape::{Described, Detail, Job, Pass};
 use crate::{Var, cost};
 
 impl Var {
@@ -40,5 +40,6 @@ impl Var {
                 )
             })
         })
+        .described("avg_pool2d", [&self], || Detail::Window(geometry))
     }
 }

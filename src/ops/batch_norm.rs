@@ -3,7 +3,7 @@ use crate::error::{Result, ensure};
 use crate::kernels::Activation;
 use crate::kernels::fusion::{NormGradient, Pending, PerChannel, Sums};
 use crate::kernels::update::flushed;
-use crate::tape::{Operand, Site, Snapshot, channels};
+use crate::tape::{Described, Detail, Operand, Site, Snapshot, channels};
 use crate::{Init, Mode, Parameter, Role, Var, cost};
 
 /// What a batch norm remembers between steps. It is frozen when its mean is.
@@ -66,7 +66,13 @@ impl Var {
         unit.norm = Some(norm);
         let site =
             if is_fused { self.site().clone() } else { scale.site().with_shape(self.shape()) };
-        self.tape().defer(site, unit)
+        self.tape().defer(site, unit).described("batch_norm", [&self, scale, shift], || {
+            Detail::Statistics {
+                mean: statistics.running_mean.clone(),
+                variance: statistics.running_var.clone(),
+                epsilon: statistics.epsilon,
+            }
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 use crate::error::Result;
 use crate::kernels::{elementwise, loss, reduce};
-use crate::tape::{Job, Pass};
+use crate::tape::{Described, Detail, Job, Pass};
 use crate::{Var, cost};
 
 const OP: &str = "binary_cross_entropy";
@@ -49,5 +49,6 @@ impl Var {
                 },
             )
         })
+        .described(OP, [&self], || Detail::Opaque)
     }
 }

@@ -2,7 +2,7 @@ use super::reduce::Axes;
 use crate::Var;
 use crate::error::{Result, ensure};
 use crate::geometry::element_count;
-use crate::tape::{Job, Pass};
+use crate::tape::{Described, Detail, Job, Pass};
 
 /// The shape that both broadcast to, by NumPy's rule.
 pub(super) fn common_shape(a: &Var, b: &Var) -> Result<Vec<usize>> {
@@ -53,11 +53,13 @@ impl Var {
                 axes.repeat(simd, input.as_slice(), to);
             },
         )?;
-        self.tape().record(site, output, &[node], move |gradient, sweep| {
-            let gradient = sweep.plain(gradient)?;
-            sweep.compute(0, Job::new("broadcast", Pass::Backward, axes.cost()), |simd, to| {
-                axes.sum(simd, gradient.as_slice(), 1.0, to);
+        self.tape()
+            .record(site, output, &[node], move |gradient, sweep| {
+                let gradient = sweep.plain(gradient)?;
+                sweep.compute(0, Job::new("broadcast", Pass::Backward, axes.cost()), |simd, to| {
+                    axes.sum(simd, gradient.as_slice(), 1.0, to);
+                })
             })
-        })
+            .described("broadcast", [&self], || Detail::None)
     }
 }

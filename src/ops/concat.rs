@@ -1,6 +1,6 @@
 use crate::error::{Result, ensure, invalid};
 use crate::kernels::elementwise::copy_columns;
-use crate::tape::{Job, Pass};
+use crate::tape::{Described, Detail, Job, Pass};
 use crate::{Var, cost};
 
 impl Var {
@@ -32,13 +32,16 @@ impl Var {
                 copy_columns((input.as_slice(), width, 0), width, (to, total, start));
             }
         })?;
-        first.tape().record(site, output, &nodes, move |gradient, sweep| {
-            let gradient = sweep.plain(gradient)?;
-            columns.into_iter().enumerate().try_for_each(|(input, (start, width))| {
-                sweep.compute(input, job(Pass::Backward, width), |_, to| {
-                    copy_columns((gradient.as_slice(), total, start), width, (to, width, 0));
+        first
+            .tape()
+            .record(site, output, &nodes, move |gradient, sweep| {
+                let gradient = sweep.plain(gradient)?;
+                columns.into_iter().enumerate().try_for_each(|(input, (start, width))| {
+                    sweep.compute(input, job(Pass::Backward, width), |_, to| {
+                        copy_columns((gradient.as_slice(), total, start), width, (to, width, 0));
+                    })
                 })
             })
-        })
+            .described("concat", parts, || Detail::None)
     }
 }

@@ -2,7 +2,7 @@ use super::unit::Unit;
 use crate::error::{Result, ensure, invalid};
 use crate::geometry::{Connectivity, Geometry, Window};
 use crate::kernels::fusion::PerChannel;
-use crate::tape::{Job, Operand, Pass, Site};
+use crate::tape::{Described, Detail, Job, Operand, Pass, Site};
 use crate::{Var, cost};
 
 /// The convolution of a [`Unit`].
@@ -122,9 +122,14 @@ impl Var {
         });
         let (filter, shape) =
             planned.map_err(|error| error.within(if layer.is_empty() { op } else { &layer }))?;
+        let geometry = filter.geometry;
         let mut unit = Unit::new(&self)?;
         unit.filter = Some(filter);
-        self.tape().defer(Site { layer, shape }, unit)
+        self.tape().defer(Site { layer, shape }, unit).described(
+            op,
+            [&self, weights].into_iter().chain(bias),
+            || Detail::Window(geometry),
+        )
     }
 
     /// `values`, which go with this input, with nothing pending.

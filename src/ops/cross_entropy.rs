@@ -1,6 +1,6 @@
 use crate::error::{Result, ensure, invalid};
 use crate::kernels::{elementwise, loss};
-use crate::tape::{Job, Pass};
+use crate::tape::{Described, Detail, Job, Pass};
 use crate::{Tensor, Var, cost};
 
 /// Softmax cross-entropy of `[batch, classes]` logits, averaged over the batch as PyTorch does.
@@ -134,6 +134,7 @@ impl CrossEntropy {
                 },
             )
         })
+        .described("cross_entropy", [&logits], || Detail::Opaque)
     }
 }
 

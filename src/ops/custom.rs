@@ -2,7 +2,7 @@ use ndarray::{ArrayViewD, ArrayViewMutD};
 
 use crate::cost::Cost;
 use crate::error::{Result, invalid};
-use crate::tape::{Job, Pass};
+use crate::tape::{Described, Detail, Job, Pass};
 use crate::{Tensor, Var};
 
 /// An op of your own, on plain arrays. Run it with [`Var::apply`].
@@ -76,20 +76,29 @@ impl Var {
         let shape = first.blame(op.name(), checked.and_then(|()| op.output_shape(&shapes)))?;
         let [forward, backward] = [Pass::Forward, Pass::Backward]
             .map(|pass| Job::new(op.name(), pass, op.cost(pass, &shapes)));
+        let (name, vars) = (op.name(), inputs);
         let (inputs, nodes): (Vec<Tensor>, Vec<_>) =
             inputs.iter().map(Var::plain).collect::<Result<_>>()?;
         let site = first.site().with_shape(&shape);
         let output = first
             .tape()
             .compute(&site, forward, |_, to| op.forward(&views(&inputs), zeroed(&shape, to)))?;
-        first.tape().record(site, output, &nodes, move |gradient, sweep| {
-            let gradient = sweep.plain(gradient)?;
-            inputs.iter().enumerate().try_for_each(|(index, input)| {
-                sweep.compute(index, backward.clone(), |_, to| {
-                    op.backward(index, &views(&inputs), gradient.view(), zeroed(input.shape(), to));
+        first
+            .tape()
+            .record(site, output, &nodes, move |gradient, sweep| {
+                let gradient = sweep.plain(gradient)?;
+                inputs.iter().enumerate().try_for_each(|(index, input)| {
+                    sweep.compute(index, backward.clone(), |_, to| {
+                        op.backward(
+                            index,
+                            &views(&inputs),
+                            gradient.view(),
+                            zeroed(input.shape(), to),
+                        );
+                    })
                 })
             })
-        })
+            .described(name, vars, || Detail::Opaque)
     }
 }
 

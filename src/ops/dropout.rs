@@ -1,5 +1,6 @@
 use crate::error::{Result, invalid};
 use crate::kernels::dropout::dropout;
+use crate::tape::Detail;
 use crate::{Mode, Tensor, Var};
 
 impl Var {
@@ -9,7 +10,9 @@ impl Var {
             return Ok(self);
         }
         let key = self.tape().draw();
-        self.self_adjoint("dropout", 1, move |simd, from, to| dropout(simd, from, rate, key, to))
+        self.self_adjoint("dropout", Detail::Opaque, move |simd, from, to| {
+            dropout(simd, from, rate, key, to)
+        })
     }
 
     /// As [`Self::dropout`], for whole images of the batch. It goes on a residual branch.

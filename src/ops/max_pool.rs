@@ -1,7 +1,7 @@
 use crate::error::Result;
 use crate::geometry::{Geometry, Window};
 use crate::kernels::max_pool::{self, Argmax};
-use crate::tape::{Job, Pass};
+use crate::tape::{Described, Detail, Job, Pass};
 use crate::{Var, cost};
 
 impl Var {
@@ -41,5 +41,6 @@ impl Var {
                 )
             })
         })
+        .described("max_pool2d", [&self], || Detail::Window(geometry))
     }
 }

@@ -1,6 +1,6 @@
 use crate::error::{Result, ensure};
 use crate::kernels::{elementwise, reduce};
-use crate::tape::{Job, Pass};
+use crate::tape::{Described, Detail, Job, Pass};
 use crate::{Var, cost};
 
 const OP: &str = "mean_squared_error";
@@ -41,6 +41,7 @@ impl Var {
                 )
             })
         })
+        .described(OP, [&self], || Detail::Opaque)
     }
 
     /// The number of elements that an elementwise loss averages over.

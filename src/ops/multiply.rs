@@ -4,7 +4,7 @@ use super::operator;
 use crate::error::Result;
 use crate::kernels::elementwise::{self, Join, Operands};
 use crate::kernels::reduce::image_sums;
-use crate::tape::{Gradient, Job, Pass, Value};
+use crate::tape::{Described, Detail, Gradient, Job, Pass, Value};
 use crate::{Var, cost};
 
 operator!(Mul, mul, multiply);
@@ -38,12 +38,13 @@ fn multiply(a: Var, b: Var) -> Result<Var> {
         }
         Ok(())
     })
+    .described("multiply", [&a, &b], || Detail::None)
 }
 
 /// A factor for each image and channel needs no sweep: it stays pending, both ways.
-fn gated(input: Var, gate: Var) -> Result<Var> {
+fn gated(input: Var, factors: Var) -> Result<Var> {
     let (tape, site, operand) = (input.tape(), input.site().clone(), input.operand()?);
-    let (gate, gate_node) = gate.plain()?;
+    let (gate, gate_node) = factors.plain()?;
     let ungated = match operand.value.gate {
         None => operand.value,
         Some(_) => tape.plain(&site, &operand.value)?.into(),
@@ -79,12 +80,13 @@ fn gated(input: Var, gate: Var) -> Result<Var> {
         }
         sweep.add(0, Gradient { gate: Some(gate), ..plain })
     })
+    .described("multiply", [&input, &factors], || Detail::None)
 }
 
 impl Var {
     /// Multiplies each element by `factor`.
     pub fn scale(self, factor: f32) -> Result<Var> {
-        self.self_adjoint("scale", 1, move |simd, from, to| {
+        self.self_adjoint("scale", Detail::Factor(factor), move |simd, from, to| {
             elementwise::map(simd, to, [from], move |[x]| x * factor)
         })
     }
@@ -93,20 +95,22 @@ impl Var {
     pub(super) fn self_adjoint(
         self,
         op: &'static str,
-        flops_each: usize,
+        detail: Detail,
         kernel: impl Fn(crate::kernels::Simd, &[f32], &mut [f32]) + 'static,
     ) -> Result<Var> {
         let ((input, node), site) = (self.plain()?, self.site().clone());
-        let cost = cost::elementwise(site.len(), flops_each, 2);
+        let cost = cost::elementwise(site.len(), 1, 2);
         let output =
             self.tape().compute(&site, Job::new(op, Pass::Forward, cost), |simd, to| {
                 kernel(simd, input.as_slice(), to)
             })?;
-        self.tape().record(site, output, &[node], move |gradient, sweep| {
-            let gradient = sweep.plain(gradient)?;
-            sweep.compute(0, Job::new(op, Pass::Backward, cost), |simd, to| {
-                kernel(simd, gradient.as_slice(), to)
+        self.tape()
+            .record(site, output, &[node], move |gradient, sweep| {
+                let gradient = sweep.plain(gradient)?;
+                sweep.compute(0, Job::new(op, Pass::Backward, cost), |simd, to| {
+                    kernel(simd, gradient.as_slice(), to)
+                })
             })
-        })
+            .described(op, [&self], || detail)
     }
 }

@@ -6,7 +6,7 @@ use crate::error::{Result, ensure};
 use crate::kernels::elementwise::{self, transfer};
 use crate::kernels::fusion::{PerImage, Sink, Source};
 use crate::kernels::{Simd, reduce};
-use crate::tape::{Gradient, Job, Pass};
+use crate::tape::{Described, Detail, Gradient, Job, Pass};
 
 /// A shape as the sizes before some neighbouring axes, of those axes, and after them.
 #[derive(Clone, Copy)]
@@ -118,5 +118,6 @@ impl Var {
             let job = Job::new(op, Pass::Backward, Cost { flops: 0, ..axes.cost() });
             sweep.compute(0, job, |simd, to| axes.repeat(simd, scaled.as_slice(), to))
         })
+        .described(op, [&self], || Detail::Axes(reduced))
     }
 }

@@ -1,6 +1,7 @@
 use crate::Var;
 use crate::error::{Result, ensure};
 use crate::geometry::element_count;
+use crate::tape::{Described, Detail};
 
 impl Var {
     /// The same elements, in row-major order, under another shape.
@@ -15,15 +16,17 @@ impl Var {
             return Ok(self);
         }
         let (input, node) = self.plain()?;
-        self.tape().record(
-            self.site().with_shape(shape),
-            input.reshaped(shape),
-            &[node],
-            |gradient, sweep| {
-                let gradient = sweep.plain(gradient)?;
-                sweep.add(0, gradient.into())
-            },
-        )
+        self.tape()
+            .record(
+                self.site().with_shape(shape),
+                input.reshaped(shape),
+                &[node],
+                |gradient, sweep| {
+                    let gradient = sweep.plain(gradient)?;
+                    sweep.add(0, gradient.into())
+                },
+            )
+            .described("reshape", [&self], || Detail::None)
     }
 
     /// Joins all axes but the first. Images flatten in NHWC order.

@@ -2,6 +2,7 @@
 
 mod backward;
 mod gradients;
+mod graph;
 mod ledger;
 mod parameter;
 mod recording;
@@ -11,6 +12,7 @@ mod var;
 
 pub(crate) use backward::{Backward, Gradient, Through};
 pub use gradients::Gradients;
+pub(crate) use graph::{Described, Detail, Graph, Step};
 pub(crate) use ledger::{Job, Site};
 pub use ledger::{Launch, Ledger, Member, Pass};
 pub(crate) use parameter::{FileLayout, Snapshot};

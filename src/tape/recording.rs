@@ -5,7 +5,8 @@ use super::backward::{Backward, Gradient, Node, Rule, Through};
 use super::runtime::Engine;
 use super::var::Slot;
 use super::{
-    Deferred, Init, Job, Operand, Parameter, Pass, Role, Site, Value, Var, channels, mix_seed,
+    Deferred, Detail, Graph, Init, Job, Operand, Parameter, Pass, Role, Site, Value, Var, channels,
+    mix_seed,
 };
 use crate::error::{Result, ensure};
 use crate::kernels::elementwise::transfer;
@@ -40,6 +41,7 @@ pub(super) struct Recording {
     checks_values: Cell<bool>,
     /// None once the reverse sweep has taken them.
     pub nodes: RefCell<Option<Vec<Node>>>,
+    pub graph: RefCell<Graph>,
     /// The one op that has not run yet, because the next may fuse with it.
     deferred: RefCell<Weak<Slot>>,
 }
@@ -53,6 +55,7 @@ impl Tape {
             draws: Cell::new(0),
             checks_values: Cell::new(false),
             nodes: RefCell::new(Some(Vec::new())),
+            graph: RefCell::default(),
             deferred: RefCell::default(),
         }))
     }
@@ -71,6 +74,10 @@ impl Tape {
     /// A value that needs no gradient. Images are `[batch, rows, columns, channels]`.
     pub fn input(&self, tensor: impl Into<Tensor>) -> Var {
         let tensor = tensor.into();
+        self.constant(tensor.clone()).describe("constant", [], || Detail::Constant(tensor))
+    }
+
+    fn constant(&self, tensor: Tensor) -> Var {
         let site = Site::default().with_shape(tensor.shape());
         Var::ready(self, site, Operand { value: tensor.into(), node: None, origin: None })
     }
@@ -87,7 +94,7 @@ impl Tape {
     pub fn placeholder(&self, shape: &[usize]) -> Result<Var> {
         let mut tensor = self.alloc(shape)?;
         tensor.as_mut_slice().fill(0.0);
-        Ok(self.input(tensor))
+        Ok(self.constant(tensor).describe("placeholder", [], || Detail::None))
     }
 
     /// The current values of `parameter`. It gets a gradient unless it is frozen or a statistic.
@@ -111,7 +118,9 @@ impl Tape {
         } else {
             None
         };
-        Ok(Var::ready(self, site, Operand { value: tensor.into(), node, origin: Some(snapshot) }))
+        let var =
+            Var::ready(self, site, Operand { value: tensor.into(), node, origin: Some(snapshot) });
+        Ok(var.describe("parameter", [], || Detail::Parameter(parameter.clone())))
     }
 
     fn records(&self) -> bool {

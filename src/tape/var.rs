@@ -1,5 +1,5 @@
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::{Gradients, Site, Snapshot, Tape, Value};
@@ -16,6 +16,7 @@ pub struct Var(pub(super) Rc<Slot>);
 pub(super) struct Slot {
     tape: Tape,
     site: Site,
+    pub id: Cell<usize>,
     state: RefCell<State>,
 }
 
@@ -72,12 +73,16 @@ impl Drop for Slot {
 }
 
 impl Var {
+    fn new(tape: &Tape, site: Site, state: State) -> Self {
+        Self(Rc::new(Slot { tape: tape.clone(), site, id: Cell::new(0), state: state.into() }))
+    }
+
     pub(super) fn ready(tape: &Tape, site: Site, operand: Operand) -> Self {
-        Self(Rc::new(Slot { tape: tape.clone(), site, state: State::Ready(operand).into() }))
+        Self::new(tape, site, State::Ready(operand))
     }
 
     pub(super) fn deferred(tape: &Tape, site: Site, op: Box<dyn Deferred>) -> Self {
-        Self(Rc::new(Slot { tape: tape.clone(), site, state: State::Deferred(op).into() }))
+        Self::new(tape, site, State::Deferred(op))
     }
 
     /// The size of each axis.
@@ -115,7 +120,9 @@ impl Var {
     /// The same value, with no gradient flowing back through it.
     pub fn detach(self) -> Result<Var> {
         let operand = Operand { node: None, ..self.operand()? };
-        Ok(Self::ready(self.tape(), self.site().clone(), operand))
+        let detached = Self::ready(self.tape(), self.site().clone(), operand);
+        detached.0.id.set(self.id());
+        Ok(detached)
     }
 
     /// The gradients of this one-element value, for every unfrozen parameter and every

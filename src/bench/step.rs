@@ -1,0 +1,96 @@
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::{fill_with_noise, median_seconds, peak_rss_mb};
+use crate::error::Result;
+use crate::kernels::memory::Pool;
+use crate::nn::Layer;
+use crate::optim::Optimizer;
+use crate::{Ledger, Runtime, Tensor};
+
+/// A step of a classifier on a batch that is already in memory: forward and cross-entropy, and in
+/// training also backward and SGD with momentum. Training changes the model's weights.
+pub struct Step<'a> {
+    runtime: &'a Runtime,
+    model: &'a dyn Layer,
+    images: Tensor,
+    optimizer: Option<Optimizer>,
+}
+
+/// The speed of a [`Step`].
+#[derive(Clone, Debug, Serialize)]
+pub struct StepTiming {
+    /// The median time of a steady step.
+    pub step_s: f64,
+    /// The batch size over that time.
+    pub images_per_s: f64,
+    /// FLOPs by the cost model, over that time.
+    pub gflops_per_s: f64,
+    /// See [`peak_rss_mb`].
+    pub peak_rss_mb: f64,
+    /// The time from the given start to the end of the first step.
+    pub first_step_s: f64,
+    /// The launches of all steps after the first.
+    #[serde(skip)]
+    pub ledger: Ledger,
+    /// The number of those steps.
+    #[serde(skip)]
+    pub steps: usize,
+}
+
+impl<'a> Step<'a> {
+    /// A training step of an initialised model, on noise of the NHWC shape `input`.
+    pub fn training(runtime: &'a Runtime, model: &'a dyn Layer, input: [usize; 4]) -> Result<Self> {
+        Ok(Self {
+            optimizer: Some(Optimizer::sgd(0.01, 0.9)),
+            ..Self::inference(runtime, model, input)?
+        })
+    }
+
+    /// The same for an inference step.
+    pub fn inference(
+        runtime: &'a Runtime,
+        model: &'a dyn Layer,
+        input: [usize; 4],
+    ) -> Result<Self> {
+        let pool = if runtime.computes() { Pool::new(0) } else { Pool::new(0).simulation() };
+        let mut images = Tensor::from_pool(&pool, &input)?;
+        fill_with_noise(images.as_mut_slice(), runtime.seed());
+        Ok(Self { runtime, model, images, optimizer: None })
+    }
+
+    /// Runs it once.
+    pub fn run(&mut self) -> Result<()> {
+        let tape =
+            if self.optimizer.is_some() { self.runtime.train() } else { self.runtime.infer() };
+        let logits = self.model.forward(tape.input(&self.images))?;
+        let classes = logits.shape().last().map_or(1, |&classes| classes.max(1));
+        let labels: Vec<usize> =
+            (0..self.images.shape()[0]).map(|image| image * 31 % classes).collect();
+        let loss = logits.cross_entropy(&labels)?;
+        self.optimizer.as_mut().map_or(Ok(()), |optimizer| optimizer.step(&loss.backward()?))
+    }
+
+    /// Runs it for about `budget`. `start` is when the work towards the first step began.
+    pub fn measure(&mut self, start: Instant, budget: Duration) -> Result<StepTiming> {
+        self.runtime.take_ledger();
+        self.run()?;
+        let (first_step_s, flops) =
+            (start.elapsed().as_secs_f64(), self.runtime.take_ledger().flops());
+        let mut steps = 0;
+        let step_s = median_seconds(budget, || {
+            steps += 1;
+            self.run()
+        })?;
+        Ok(StepTiming {
+            step_s,
+            images_per_s: self.images.shape()[0] as f64 / step_s,
+            gflops_per_s: flops as f64 / step_s / 1e9,
+            peak_rss_mb: peak_rss_mb(),
+            first_step_s,
+            ledger: self.runtime.take_ledger(),
+            steps,
+        })
+    }
+}
