@@ -15,6 +15,9 @@ pub struct Arguments {
     /// Worker threads [default: one for each core]
     #[arg(long, global = true)]
     threads: Option<NonZeroUsize>,
+    /// How long each timing runs [default: 0.5 for a probe, 0.6 for a kernel, 3 for a step]
+    #[arg(long, global = true, value_parser = parse_seconds)]
+    seconds: Option<Duration>,
     /// Print JSON lines
     #[arg(long, global = true)]
     json: bool,
@@ -77,6 +80,10 @@ fn parse_input(text: &str) -> Result<[usize; 4], &'static str> {
     sizes.and_then(|sizes| sizes.try_into().ok()).ok_or("give four sizes, such as 32x28x28x120")
 }
 
+fn parse_seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
 impl Arguments {
     pub fn run(self) -> Result<()> {
         let pool =
@@ -86,6 +93,10 @@ impl Arguments {
             What::Machine => self.machine(),
             What::Kernels(kernels) => self.kernels(kernels.shapes()?),
         })
+    }
+
+    fn budget(&self, default_ms: u64) -> Duration {
+        self.seconds.unwrap_or(Duration::from_millis(default_ms))
     }
 
     fn print(&self, json: &impl serde::Serialize, text: std::fmt::Arguments) -> Result<()> {
@@ -98,7 +109,7 @@ impl Arguments {
     }
 
     fn machine(&self) -> Result<()> {
-        let machine = Machine::measure(Duration::from_millis(500))?;
+        let machine = Machine::measure(self.budget(500))?;
         self.print(&machine, format_args!("{}", describe(&machine)))
     }
 
@@ -112,7 +123,7 @@ impl Arguments {
             self.print(&(), format_args!("{}\n\n{:width$}  {titles}", describe(machine), "shape"))?;
         }
         for shape in &shapes {
-            for timing in time_kernel(shape, Duration::from_millis(600))? {
+            for timing in time_kernel(shape, self.budget(600))? {
                 let share = machine
                     .as_ref()
                     .map_or(0.0, |machine| 100.0 * timing.roofline_share(&machine.device()));
