@@ -1,1 +1,31 @@
-//! Model files, saved weights and pretrained weights.
+//! Models as files: architectures in TOML, weights in safetensors, and pretrained weights.
+
+mod architecture;
+mod atomic;
+mod classifier;
+mod description;
+mod hub;
+mod layout;
+mod network;
+mod preprocessing;
+mod reader;
+mod weights;
+mod writer;
+
+pub use architecture::Architecture;
+pub(crate) use atomic::write_atomically;
+pub use classifier::{Classifier, Intensity, Prediction};
+pub use description::{Description, imagenet_classes, save_model};
+pub use hub::download;
+pub use network::Network;
+pub use preprocessing::{Interpolation, Preprocessing};
+pub(crate) use reader::TensorReader;
+pub use weights::{load_weights, save_weights};
+pub(crate) use writer::TensorWriter;
+
+/// The version of the safetensors files that we write.
+const FORMAT_VERSION: u64 = 1;
+
+/// All our metadata is one JSON object under this key. Several keys would be written in a random
+/// order, and equal models would not be equal files.
+const METADATA_KEY: &str = "mobigrad";

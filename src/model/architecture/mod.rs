@@ -1,0 +1,225 @@
+//! Networks described in TOML.
+
+mod file;
+mod layers;
+mod values;
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use file::{MAX_BYTES, MAX_CHANNELS, MAX_CLASSES, ModelFile};
+use serde::{Deserialize, Serialize};
+
+use super::{Network, Preprocessing};
+use crate::error::{Error, InFile, Result, ensure, invalid};
+use crate::geometry::Pair;
+use crate::nn::{Module, name_parameters};
+
+const MAX_PARAMETERS: usize = 1_000_000_000;
+
+macro_rules! built_in {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../models/", $name, ".toml")))),*] };
+}
+
+const BUILT_IN: [(&str, &str); 7] = built_in![
+    "mobilenet_mini",
+    "mobilenetv1_100",
+    "mobilenetv2_100",
+    "mobilenetv3_small_100",
+    "mobilenetv3_large_100",
+    "mobilenetv4_conv_small",
+    "efficientnet_b0"
+];
+
+/// A model file, and the settings that adapt it to a task.
+///
+/// ```
+/// use mobigrad::model::Architecture;
+/// use mobigrad::nn::Module;
+///
+/// let architecture = Architecture::open("mobilenetv2_100")?;
+/// assert_eq!(architecture.build()?.parameter_count(), 3_504_872);
+/// let small = architecture.with_width(0.5).with_classes(5).with_size([120, 160]).build()?;
+/// mobigrad::Runtime::new(0).initialize(&small)?;
+/// # Ok::<(), mobigrad::Error>(())
+/// ```
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "Settings", try_from = "Settings")]
+#[must_use]
+pub struct Architecture {
+    file: Arc<ModelFile>,
+    settings: Settings,
+}
+
+/// What a saved model keeps of its architecture.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Settings {
+    name: String,
+    definition: String,
+    width: f64,
+    classes: usize,
+    dropout: f32,
+    stochastic_depth: f32,
+    preprocessing: Preprocessing,
+}
+
+impl Architecture {
+    /// The built-in model of this name, or else the model file at this path.
+    pub fn open(name_or_path: impl AsRef<Path>) -> Result<Self> {
+        let path = name_or_path.as_ref();
+        if let Some((name, text)) = BUILT_IN.iter().find(|(name, _)| path == Path::new(name)) {
+            return Self::parse(name, text);
+        }
+        let names = BUILT_IN.map(|(name, _)| name).join(", ");
+        let file = std::fs::File::open(path).map_err(|cause| {
+            Error::file(path, format!("{cause}. The built-in models are {names}"))
+        })?;
+        let text = std::io::read_to_string(file.take(MAX_BYTES as u64 + 1)).in_file(path)?;
+        Self::parse(&path.file_stem().unwrap_or_default().to_string_lossy(), &text).in_file(path)
+    }
+
+    /// Reads the text of a model file.
+    pub fn parse(name: &str, text: &str) -> Result<Self> {
+        let file = ModelFile::parse(text)?;
+        let settings = Settings {
+            name: name.to_owned(),
+            definition: text.to_owned(),
+            width: 1.0,
+            classes: file.classes.0,
+            dropout: file.dropout.0,
+            stochastic_depth: file.stochastic_depth.0,
+            preprocessing: file.preprocessing()?,
+        };
+        Ok(Self { file: Arc::new(file), settings })
+    }
+
+    /// Every built-in model.
+    pub fn built_in() -> impl Iterator<Item = Self> {
+        BUILT_IN.iter().map(|(name, text)| Self::parse(name, text).expect("a tested file"))
+    }
+
+    /// The built-in name, or the file's without its extension.
+    pub fn name(&self) -> &str {
+        &self.settings.name
+    }
+
+    /// The number of classes.
+    pub fn classes(&self) -> usize {
+        self.settings.classes
+    }
+
+    /// The input's size, channels and normalisation.
+    pub fn preprocessing(&self) -> &Preprocessing {
+        &self.settings.preprocessing
+    }
+
+    /// The hub name of its pretrained weights, if it has any.
+    pub fn pretrained(&self) -> Option<&str> {
+        self.file.pretrained.as_deref()
+    }
+
+    /// Scales the channel counts, and rounds them to multiples of 8 as timm does.
+    pub fn with_width(mut self, multiplier: f64) -> Self {
+        self.settings.width = multiplier;
+        self
+    }
+
+    /// Sets the number of classes.
+    pub fn with_classes(mut self, classes: usize) -> Self {
+        self.settings.classes = classes;
+        self
+    }
+
+    /// Sets the input size: one number, or `[rows, columns]`.
+    pub fn with_size(mut self, size: impl Into<Pair>) -> Self {
+        self.settings.preprocessing.size = size.into().0;
+        self
+    }
+
+    /// Sets the number of input channels. If it changes, each is normalised by the average of the
+    /// earlier means and deviations.
+    pub fn with_channels(mut self, channels: usize) -> Self {
+        let Preprocessing { mean, std, .. } = &mut self.settings.preprocessing;
+        for values in [mean, std].into_iter().filter(|values| values.len() != channels) {
+            let average = values.iter().sum::<f32>() / values.len() as f32;
+            // One past the limit is enough for `build` to refuse.
+            *values = vec![average; channels.min(MAX_CHANNELS + 1)];
+        }
+        self
+    }
+
+    /// Sets the input's size, channels and normalisation together.
+    pub fn with_preprocessing(mut self, preprocessing: Preprocessing) -> Self {
+        self.settings.preprocessing = preprocessing;
+        self
+    }
+
+    /// Sets the rate of dropout before the classifier.
+    pub fn with_dropout(mut self, rate: f32) -> Self {
+        self.settings.dropout = rate;
+        self
+    }
+
+    /// Sets the rate of stochastic depth. Block `i` of `n` is dropped at `i / n` of it.
+    pub fn with_stochastic_depth(mut self, rate: f32) -> Self {
+        self.settings.stochastic_depth = rate;
+        self
+    }
+
+    /// The network, with named parameters that have no values yet.
+    pub fn build(&self) -> Result<Network> {
+        self.check().map_err(|error| error.within(self.name()))?;
+        let (features, width) = layers::features(self);
+        let network = Network::new(self.clone(), features, width, self.settings.dropout);
+        let (name, count) = (self.name(), network.parameter_count());
+        ensure!(
+            count <= MAX_PARAMETERS,
+            "{name} has {count} parameters, and the limit is {MAX_PARAMETERS}"
+        );
+        name_parameters(&network);
+        Ok(network)
+    }
+
+    fn check(&self) -> Result<()> {
+        let Settings { width, classes, dropout, stochastic_depth, .. } = self.settings;
+        ensure!(
+            width > 0.0 && width <= 16.0,
+            "the width multiplier is {width}, and must be above 0 and at most 16"
+        );
+        ensure!(
+            (1..=MAX_CLASSES).contains(&classes),
+            "there are {classes} classes, and there must be from 1 to {MAX_CLASSES}"
+        );
+        ensure!(
+            (1..=MAX_CHANNELS).contains(&self.preprocessing().channels()),
+            "the input must have from 1 to {MAX_CHANNELS} channels"
+        );
+        for (name, rate) in [("dropout", dropout), ("stochastic depth", stochastic_depth)] {
+            ensure!((0.0..1.0).contains(&rate), "{name} is {rate}, and must be from 0 to below 1");
+        }
+        self.preprocessing().check()
+    }
+}
+
+impl PartialEq for Architecture {
+    fn eq(&self, other: &Self) -> bool {
+        self.settings == other.settings
+    }
+}
+
+impl From<Architecture> for Settings {
+    fn from(architecture: Architecture) -> Self {
+        architecture.settings
+    }
+}
+
+impl TryFrom<Settings> for Architecture {
+    type Error = Error;
+
+    fn try_from(settings: Settings) -> Result<Self> {
+        let file = ModelFile::parse(&settings.definition)
+            .map_err(|cause| invalid!("the definition of {}: {cause}", settings.name))?;
+        Ok(Self { file: Arc::new(file), settings })
+    }
+}

@@ -1,0 +1,200 @@
+use std::path::Path;
+
+use ndarray::{Array2, ArrayView1, ArrayView4, Axis};
+use serde::Serialize;
+
+use super::{Architecture, Description, TensorReader, download, imagenet_classes, load_weights};
+use crate::error::{Result, ensure, invalid};
+use crate::nn::Layer;
+use crate::{Runtime, Tensor};
+
+/// Images go through the model about this many pixels at a time, which bounds its memory.
+const PIXELS_AT_ONCE: usize = 8 * 224 * 224;
+
+/// A trained model with its class names and preprocessing. Many threads can use one at once, and
+/// each call runs on the caller's rayon pool.
+///
+/// ```no_run
+/// use mobigrad::model::Classifier;
+/// use mobigrad::ndarray::Array4;
+///
+/// let classifier = Classifier::open("run/model.safetensors")?;
+/// let pixels = Array4::<u8>::zeros(classifier.description().preprocessing.batch_shape(1));
+/// let best = &classifier.predict(pixels.view(), 1)?[0][0];
+/// println!("{}: {:.2}", best.label, best.probability);
+/// # Ok::<(), mobigrad::Error>(())
+/// ```
+pub struct Classifier {
+    model: Box<dyn Layer>,
+    description: Description,
+    runtime: Runtime,
+}
+
+/// One class that an image may belong to.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Prediction {
+    /// The class's place among the logits.
+    pub index: usize,
+    /// Its name.
+    pub label: String,
+    /// The softmax of its logit.
+    pub probability: f32,
+}
+
+/// A channel of a pixel: a `u8` from 0 to 255, or an `f32` from 0 to 1.
+pub trait Intensity: Copy + Into<f32> {
+    /// The value of full brightness.
+    const FULL: f32;
+}
+
+impl Intensity for u8 {
+    const FULL: f32 = 255.0;
+}
+
+impl Intensity for f32 {
+    const FULL: f32 = 1.0;
+}
+
+impl Classifier {
+    /// Wraps a model whose parameters have values.
+    pub fn new(model: impl Layer + 'static, description: Description) -> Result<Self> {
+        description.check()?;
+        Ok(Self { model: Box::new(model), description, runtime: Runtime::new(0) })
+    }
+
+    /// Loads the saved model at this path, or the ImageNet model of this hub name, such as
+    /// `timm/mobilenetv2_100.ra_in1k`.
+    pub fn open(path_or_name: impl AsRef<Path>) -> Result<Self> {
+        let path = path_or_name.as_ref();
+        match path.to_str().filter(|name| name.starts_with("timm/") && !path.exists()) {
+            Some(name) => Self::from_hub(name),
+            None => Self::from_reader(TensorReader::open(path)?),
+        }
+    }
+
+    /// Loads the bytes of a saved model.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::from_reader(TensorReader::from_bytes(bytes)?)
+    }
+
+    /// Loads the bytes of a saved hand-written model into `model`.
+    pub fn from_bytes_into(model: impl Layer + 'static, bytes: &[u8]) -> Result<Self> {
+        let mut reader = TensorReader::from_bytes(bytes)?;
+        let description = description_in(&reader)?;
+        reader.load("", &model)?;
+        Self::new(model, description)
+    }
+
+    fn from_reader(mut reader: TensorReader) -> Result<Self> {
+        let description = description_in(&reader)?;
+        let architecture = description.architecture.as_ref().ok_or_else(|| {
+            reader.fault(
+                "this model is hand-written, so only the Rust program that defines its struct can \
+                 load it, with `load_weights` or `Classifier::from_bytes_into`",
+            )
+        })?;
+        let network = architecture.build().map_err(|cause| reader.fault(cause))?;
+        reader.load("", &network)?;
+        Self::new(network, description)
+    }
+
+    fn from_hub(name: &str) -> Result<Self> {
+        let found = Architecture::built_in().find(|model| model.pretrained() == Some(name));
+        let architecture = found.ok_or_else(|| {
+            let known: Vec<_> = Architecture::built_in()
+                .filter_map(|model| model.pretrained().map(str::to_owned))
+                .collect();
+            invalid!("{name} is neither a file nor one of the hub models {}", known.join(", "))
+        })?;
+        let network = architecture.build()?;
+        load_weights(&network, download(name)?)?;
+        Self::new(network, Description::new(&architecture, imagenet_classes()))
+    }
+
+    /// Its class names, preprocessing and architecture.
+    pub fn description(&self) -> &Description {
+        &self.description
+    }
+
+    /// The model, which takes normalised images.
+    pub fn model(&self) -> &dyn Layer {
+        &*self.model
+    }
+
+    /// The `[batch, classes]` logits of `[batch, rows, columns, channels]` images that are resized
+    /// and cropped, but not normalised.
+    pub fn logits<T: Intensity>(&self, images: ArrayView4<T>) -> Result<Array2<f32>> {
+        let (given, classes) = (images.shape(), self.description.classes.len());
+        let needed @ [batch, rows, columns, _] =
+            self.description.preprocessing.batch_shape(given[0]);
+        ensure!(given == needed, "the images have shape {given:?}, and the model takes {needed:?}");
+        let mut logits = Vec::new();
+        for part in images.axis_chunks_iter(Axis(0), PIXELS_AT_ONCE.div_ceil(rows * columns)) {
+            let expected = [part.len_of(Axis(0)), classes];
+            let input = self.runtime.infer().input(self.normalize(part)?);
+            let output = self.model.forward(input)?.tensor()?;
+            ensure!(
+                output.shape() == expected,
+                "the model gives shape {:?}, and its class names need {expected:?}",
+                output.shape()
+            );
+            logits.extend_from_slice(output.as_slice());
+        }
+        if let Some(place) = logits.iter().position(|logit| !logit.is_finite()) {
+            let image = place / classes;
+            return Err(invalid!(
+                "the logits of image {image} are not finite: check its pixels and the weights"
+            ));
+        }
+        Ok(Array2::from_shape_vec([batch, classes], logits).expect("a row for each image"))
+    }
+
+    /// The `top` likeliest classes of each image, best first. See [`Self::logits`] for the images.
+    pub fn predict<T: Intensity>(
+        &self,
+        images: ArrayView4<T>,
+        top: usize,
+    ) -> Result<Vec<Vec<Prediction>>> {
+        Ok(self.logits(images)?.rows().into_iter().map(|logits| self.rank(logits, top)).collect())
+    }
+
+    /// The model's input for images as [`Self::logits`] takes them.
+    pub fn normalize<T: Intensity>(&self, images: ArrayView4<T>) -> Result<Tensor> {
+        let preprocessing = &self.description.preprocessing;
+        let (given, channels) = (images.len_of(Axis(3)), preprocessing.channels());
+        ensure!(
+            given == channels,
+            "the images have {given} channels, and the model takes {channels}"
+        );
+        // Over a whole row of pixels the loop vectorises, whatever the number of channels.
+        let [mean, std] = [&preprocessing.mean, &preprocessing.std]
+            .map(|values| values.repeat(images.len_of(Axis(2))));
+        let (images, mut values) = (images.as_standard_layout(), Vec::with_capacity(images.len()));
+        for row in images.as_slice().expect("standard layout").chunks(mean.len().max(1)) {
+            let row = row.iter().zip(&mean).zip(&std);
+            values.extend(row.map(|((&value, mean), std)| (value.into() / T::FULL - mean) / std));
+        }
+        Tensor::new(images.shape(), values)
+    }
+
+    fn rank(&self, logits: ArrayView1<f32>, top: usize) -> Vec<Prediction> {
+        let mut order: Vec<_> = (0..logits.len()).collect();
+        order.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+        let weight = |index: usize| f64::from(logits[index] - logits[order[0]]).exp();
+        let total: f64 = (0..logits.len()).map(weight).sum();
+        let prediction = |&index: &usize| Prediction {
+            index,
+            label: self.description.classes[index].clone(),
+            probability: (weight(index) / total) as f32,
+        };
+        order.iter().take(top).map(prediction).collect()
+    }
+}
+
+fn description_in(reader: &TensorReader) -> Result<Description> {
+    Description::in_file(reader)?.ok_or_else(|| {
+        reader.fault(
+            "the file holds weights alone, with no architecture, class names or preprocessing",
+        )
+    })
+}

@@ -1,0 +1,102 @@
+use std::path::Path;
+
+use super::{Architecture, TensorReader, download};
+use crate::error::{Result, invalid};
+use crate::nn::{Dropout, Layer, Linear, Module, Sequential, Visitor};
+use crate::tape::Detail;
+use crate::{Runtime, Var};
+
+/// The layers of an [`Architecture`]. It takes normalised `[batch, rows, columns, channels]` images
+/// and gives logits.
+pub struct Network {
+    architecture: Architecture,
+    features: Sequential,
+    feature_count: usize,
+    classifier: Sequential,
+}
+
+impl Network {
+    pub(super) fn new(
+        architecture: Architecture,
+        features: Sequential,
+        feature_count: usize,
+        dropout: f32,
+    ) -> Self {
+        let linear = Linear::new(feature_count, architecture.classes());
+        let classifier = Sequential::new().then(Dropout(dropout)).named("classifier", linear);
+        Self { architecture, features, feature_count, classifier }
+    }
+
+    /// What it was built from.
+    pub fn architecture(&self) -> &Architecture {
+        &self.architecture
+    }
+
+    /// The layers from images to `[batch, features]`.
+    pub fn features(&self) -> &Sequential {
+        &self.features
+    }
+
+    /// The number of features of an image.
+    pub fn feature_count(&self) -> usize {
+        self.feature_count
+    }
+
+    /// The rest: dropout and the last linear layer.
+    pub fn classifier(&self) -> &Sequential {
+        &self.classifier
+    }
+
+    /// The multiply-adds of its convolutions and linear layers for one image, forward.
+    pub fn macs_per_image(&self) -> Result<u64> {
+        let runtime = Runtime::shapes_only();
+        let (tape, shape) = (runtime.infer(), self.architecture.preprocessing().batch_shape(1));
+        self.forward(tape.placeholder(&shape)?)?;
+        let macs = tape.graph().into_iter().map(|step| match step.detail {
+            // A pool has a window too, and no filter.
+            Detail::Window(geometry) if step.inputs.len() > 1 => {
+                geometry.output_pixels() as u64 * geometry.filter_len() as u64
+            }
+            _ => 0,
+        });
+        Ok(macs.sum())
+    }
+
+    /// [Downloads](download) the architecture's pretrained weights, and [starts from](Self::start_from)
+    /// them.
+    pub fn load_pretrained(&self, runtime: &Runtime) -> Result<bool> {
+        let name = self.architecture.pretrained().ok_or_else(|| {
+            invalid!("{} has no pretrained weights on the hub", self.architecture.name())
+        })?;
+        self.start_from(runtime, download(name)?)
+    }
+
+    /// As [`load_weights`](super::load_weights), except that a classifier for another number of
+    /// classes is left in the file, and `runtime` initialises ours. It returns whether that happened.
+    pub fn start_from(&self, runtime: &Runtime, path: impl AsRef<Path>) -> Result<bool> {
+        let mut reader = TensorReader::open(path.as_ref())?;
+        let is_for_other_classes = matches!(
+            (reader.shape("classifier.weight"), reader.shape("classifier.bias")),
+            (Some(&[classes, features]), Some(&[biases]))
+                if classes != self.architecture.classes()
+                    && (features, biases) == (self.feature_count, classes)
+        );
+        let replaced = if is_for_other_classes { self.classifier.parameters() } else { Vec::new() };
+        reader.load_except("", self, &replaced)?;
+        runtime.fill(replaced)?;
+        Ok(is_for_other_classes)
+    }
+}
+
+impl Module for Network {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.features.visit(visitor);
+        self.classifier.visit(visitor);
+    }
+}
+
+impl Layer for Network {
+    fn forward(&self, input: Var) -> Result<Var> {
+        self.classifier.forward(self.features.forward(input)?)
+    }
+}

@@ -1,0 +1,76 @@
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Result, ensure};
+
+/// The most rows or columns of a model's input.
+pub(super) const MAX_SIDE: usize = 16_384;
+
+/// The filter that resizes an image. Both are antialiased.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Interpolation {
+    /// A triangle filter.
+    Bilinear,
+    /// A Catmull-Rom filter.
+    #[default]
+    Bicubic,
+}
+
+/// How an image becomes a model's input outside training, as in timm: it is resized to cover
+/// `size / crop_fraction`, cropped to `size` at its centre, scaled to 0..1 and normalised.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Preprocessing {
+    /// Rows and columns.
+    pub size: [usize; 2],
+    /// The share of each side that the crop keeps.
+    pub crop_fraction: f64,
+    /// The resizing filter.
+    pub interpolation: Interpolation,
+    /// What is subtracted from each channel.
+    pub mean: Vec<f32>,
+    /// What each channel is then divided by.
+    pub std: Vec<f32>,
+}
+
+impl Preprocessing {
+    /// Bicubic resizing to `size`, with no margin and no normalisation.
+    pub fn plain(size: [usize; 2], channels: usize) -> Self {
+        let (mean, std) = (vec![0.0; channels], vec![1.0; channels]);
+        Self { size, crop_fraction: 1.0, interpolation: Interpolation::default(), mean, std }
+    }
+
+    /// The number of input channels.
+    pub fn channels(&self) -> usize {
+        self.mean.len()
+    }
+
+    /// The shape of `batch` inputs: `[batch, rows, columns, channels]`.
+    pub fn batch_shape(&self, batch: usize) -> [usize; 4] {
+        [batch, self.size[0], self.size[1], self.channels()]
+    }
+
+    /// Fails if a field has a value that cannot work.
+    pub fn check(&self) -> Result<()> {
+        let Self { size, crop_fraction, mean, std, .. } = self;
+        ensure!(
+            size.iter().all(|side| (1..=MAX_SIDE).contains(side)),
+            "the input size is {size:?}, and each side must be from 1 to {MAX_SIDE}"
+        );
+        ensure!(
+            (0.1..=1.0).contains(crop_fraction),
+            "crop_fraction is {crop_fraction}, and must be from 0.1 to 1"
+        );
+        ensure!(
+            !mean.is_empty() && mean.len() == std.len(),
+            "mean has {} values and std has {}, and each needs one for every channel",
+            mean.len(),
+            std.len()
+        );
+        ensure!(mean.iter().all(|mean| mean.is_finite()), "mean is {mean:?}, and must be finite");
+        ensure!(
+            std.iter().all(|std| std.is_normal() && *std > 0.0),
+            "std is {std:?}, and must be positive"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! Reads safetensors files, a tensor at a time, so that each is rearranged while it is in cache.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::io::{Cursor, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use half::{bf16, f16};
+use safetensors::Dtype;
+use safetensors::tensor::Metadata;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::layout::Arrangement;
+use super::{FORMAT_VERSION, METADATA_KEY};
+use crate::error::{Error, InFile, Result, ensure, invalid};
+use crate::kernels::Simd;
+use crate::kernels::memory::{Buffer, Pool};
+use crate::nn::{Module, name_parameters};
+use crate::{Parameter, Role, Tensor};
+
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+const LISTED_FAULTS: usize = 6;
+
+trait Stream: Read + Seek {}
+impl<T: Read + Seek> Stream for T {}
+
+/// An open file whose header is sound and whose version is known. Its errors name the file.
+pub(crate) struct TensorReader<'a> {
+    stream: Box<dyn Stream + 'a>,
+    path: Option<PathBuf>,
+    header: Metadata,
+    data_start: u64,
+    metadata: Map<String, Value>,
+    pool: Pool,
+}
+
+impl<'a> TensorReader<'a> {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = std::fs::File::open(path).in_file(path)?;
+        Ok(Self { path: Some(path.to_owned()), ..Self::new(Box::new(file)).in_file(path)? })
+    }
+
+    pub fn from_bytes(bytes: &'a [u8]) -> Result<Self> {
+        Self::new(Box::new(Cursor::new(bytes)))
+    }
+
+    fn new(mut stream: Box<dyn Stream + 'a>) -> Result<Self> {
+        let (header, data_start) = read_header(&mut *stream)
+            .map_err(|cause| invalid!("not a whole safetensors file: {cause}"))?;
+        let ours = header.metadata().as_ref().and_then(|metadata| metadata.get(METADATA_KEY));
+        let metadata = ours.map_or_else(|| Ok(Map::new()), |text| parse_metadata(text))?;
+        Ok(Self { stream, path: None, header, data_start, metadata, pool: Pool::new(64 << 20) })
+    }
+
+    /// An error about this file.
+    pub fn fault(&self, cause: impl Display) -> Error {
+        self.path.as_ref().map_or_else(|| invalid!("{cause}"), |path| Error::file(path, &cause))
+    }
+
+    /// What was stored under `key`, if anything.
+    pub fn metadata<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let value = self.metadata.get(key).map(T::deserialize).transpose();
+        value.map_err(|cause| self.fault(format_args!("{key} in the metadata: {cause}")))
+    }
+
+    /// The shape in the file of the tensor called `name`, if there is one.
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.header.info(name).map(|info| &info.shape[..])
+    }
+
+    /// Names the parameters of `module`, and gives them the tensors whose names start with `prefix`.
+    /// The two sets must match. On an error no parameter changes.
+    pub fn load(&mut self, prefix: &str, module: &(impl Module + ?Sized)) -> Result<()> {
+        self.load_except(prefix, module, &[])
+    }
+
+    /// As [`Self::load`], passing over the tensors of the `skipped` parameters.
+    pub fn load_except(
+        &mut self,
+        prefix: &str,
+        module: &(impl Module + ?Sized),
+        skipped: &[Parameter],
+    ) -> Result<()> {
+        let mut wanted = module.named_parameters();
+        wanted.iter_mut().for_each(|(name, _)| name.insert_str(0, prefix));
+        let known: HashSet<_> = wanted.iter().map(|(name, _)| name).collect();
+        let mut extra = self.header.offset_keys();
+        extra.retain(|name| name.starts_with(prefix) && !known.contains(name));
+        wanted.retain(|(_, parameter)| skipped.iter().all(|other| other.id() != parameter.id()));
+
+        let misfits = wanted.iter().filter_map(|(name, parameter)| self.misfit(name, parameter));
+        let extra = extra.iter().map(|name| format!("{name} is not in the model"));
+        let faults = [abridged(misfits), abridged(extra)].concat();
+        if !faults.is_empty() {
+            let faults = faults.join("; ");
+            return Err(self.fault(format_args!("the weights do not fit the model: {faults}")));
+        }
+
+        let values = wanted.iter().map(|(name, parameter)| self.tensor(name, parameter));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        name_parameters(module);
+        wanted.iter().zip(values).try_for_each(|((_, parameter), value)| parameter.set(value))
+    }
+
+    /// The tensor called `name`, which must be stored as the values of `like` are.
+    pub fn tensor(&mut self, name: &str, like: &Parameter) -> Result<Tensor> {
+        if let Some(misfit) = self.misfit(name, like) {
+            return Err(self.fault(misfit));
+        }
+        let mut values = Tensor::from_pool(&self.pool, like.shape())?;
+        let mut scratch = Buffer::try_scratch(values.len())?;
+        let stored = &mut scratch[..values.len()];
+        self.read_floats(name, stored).map_err(|cause| self.fault(cause))?;
+        Arrangement::of(like).to_memory(Simd::detect()?, stored, values.as_mut_slice());
+        Ok(values)
+    }
+
+    fn misfit(&self, name: &str, like: &Parameter) -> Option<String> {
+        let Some(info) = self.header.info(name) else { return Some(format!("{name} is missing")) };
+        let (shape, dtype, needed) = (&info.shape, info.dtype, Arrangement::of(like).file_shape);
+        let is_readable = matches!(dtype, Dtype::F64 | Dtype::F32 | Dtype::F16 | Dtype::BF16)
+            || (dtype == Dtype::I64 && like.role() == Role::Counter);
+        if *shape != needed {
+            Some(format!("{name} has shape {shape:?}, and the model needs {needed:?}"))
+        } else {
+            (!is_readable).then(|| format!("{name} is {dtype}, and must be F32, F16, BF16 or F64"))
+        }
+    }
+
+    fn read_floats(&mut self, name: &str, values: &mut [f32]) -> std::io::Result<()> {
+        let info = self.header.info(name).expect("checked by `misfit`");
+        self.stream.seek(SeekFrom::Start(self.data_start + info.data_offsets.0 as u64))?;
+        let stream = &mut *self.stream;
+        match info.dtype {
+            Dtype::F32 if cfg!(target_endian = "little") => {
+                stream.read_exact(bytemuck::cast_slice_mut(values))
+            }
+            Dtype::F32 => convert(stream, values, f32::from_le_bytes),
+            Dtype::F16 => convert(stream, values, |bytes| f16::from_le_bytes(bytes).into()),
+            Dtype::BF16 => convert(stream, values, |bytes| bf16::from_le_bytes(bytes).into()),
+            Dtype::F64 => convert(stream, values, |bytes| f64::from_le_bytes(bytes) as f32),
+            _ => convert(stream, values, |bytes| i64::from_le_bytes(bytes) as f32),
+        }
+    }
+}
+
+/// The header, and where the tensors start. It accounts for every byte of the file.
+fn read_header(stream: &mut dyn Stream) -> Result<(Metadata, u64), Box<dyn std::error::Error>> {
+    let mut prefix = [0; 8];
+    stream.read_exact(&mut prefix)?;
+    let header_len = u64::from_le_bytes(prefix);
+    if header_len > MAX_HEADER_BYTES {
+        return Err("it has no header (PyTorch's .pt and .pth files need converting first)".into());
+    }
+    let mut text = Vec::new();
+    (&mut *stream).take(header_len).read_to_end(&mut text)?;
+    let header: Metadata = serde_json::from_slice(&text)?;
+    let needed = (8 + header_len).saturating_add(header.data_len() as u64);
+    match stream.seek(SeekFrom::End(0))? {
+        len if len == needed => Ok((header, 8 + header_len)),
+        len => Err(format!("it has {len} bytes, and its header describes {needed}").into()),
+    }
+}
+
+fn parse_metadata(text: &str) -> Result<Map<String, Value>> {
+    let metadata: Map<String, Value> =
+        serde_json::from_str(text).map_err(|cause| invalid!("its metadata is damaged: {cause}"))?;
+    let version = metadata.get("format_version").and_then(Value::as_u64);
+    let version = version.ok_or_else(|| invalid!("its metadata has no format version"))?;
+    ensure!(
+        version <= FORMAT_VERSION,
+        "it has format version {version}, newer than the {FORMAT_VERSION} that this mobigrad reads: \
+         update mobigrad"
+    );
+    Ok(metadata)
+}
+
+fn convert<const BYTES: usize>(
+    stream: &mut dyn Stream,
+    values: &mut [f32],
+    decode: impl Fn([u8; BYTES]) -> f32,
+) -> std::io::Result<()> {
+    let mut stored = vec![[0; BYTES]; values.len()];
+    stream.read_exact(stored.as_flattened_mut())?;
+    values.iter_mut().zip(stored).for_each(|(value, bytes)| *value = decode(bytes));
+    Ok(())
+}
+
+/// The first few `faults`. The wrong model's weights have hundreds.
+fn abridged(faults: impl Iterator<Item = String>) -> Vec<String> {
+    let mut faults = faults.fuse();
+    let mut listed: Vec<_> = faults.by_ref().take(LISTED_FAULTS).collect();
+    match faults.count() {
+        0 => {}
+        more => listed.push(format!("and {more} more")),
+    }
+    listed
+}
