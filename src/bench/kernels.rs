@@ -12,8 +12,9 @@ use crate::kernels::{Convolution, MaxPool, zeros};
 /// The median time of one pass on one shape.
 #[derive(Clone, Debug, Serialize)]
 pub struct KernelTiming {
-    /// The shape's name.
-    pub shape: String,
+    /// The shape.
+    #[serde(flatten)]
+    pub shape: KernelShape,
     /// The pass.
     pub pass: Pass,
     /// Milliseconds a call.
@@ -128,7 +129,7 @@ pub fn time_kernel(shape: &KernelShape, budget: Duration) -> Result<Vec<KernelTi
         let [gflops_per_s, gb_per_s] =
             [cost.flops, cost.bytes].map(|amount| amount as f64 / seconds / 1e9);
         Ok(KernelTiming {
-            shape: shape.name.clone(),
+            shape: shape.clone(),
             pass,
             ms: 1e3 * seconds,
             gflops_per_s,

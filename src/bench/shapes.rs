@@ -1,7 +1,10 @@
+use serde::Serialize;
+
 use crate::geometry::Padding;
 
 /// A kernel family.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "op", rename_all = "kebab-case")]
 pub enum KernelOp {
     /// Depthwise convolution.
     Depthwise {
@@ -18,11 +21,13 @@ pub enum KernelOp {
 }
 
 /// A problem to time the kernels on.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct KernelShape {
     /// What reports call it.
+    #[serde(rename = "shape")]
     pub name: String,
     /// The kernels to run.
+    #[serde(flatten)]
     pub op: KernelOp,
     /// Batch, rows, columns and channels.
     pub input: [usize; 4],

@@ -15,7 +15,8 @@ impl From<[usize; 2]> for Pair {
 }
 
 /// How far a window may reach past the edges of its input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Padding {
     /// TensorFlow's SAME: the output has `ceil(input / stride)` positions, and an odd row or
     /// column of padding goes at the end.

@@ -127,7 +127,7 @@ impl Arguments {
                 let share = machine
                     .as_ref()
                     .map_or(0.0, |machine| 100.0 * timing.roofline_share(&machine.device()));
-                let (name, pass, ms) = (&timing.shape, timing.pass.name(), timing.ms);
+                let (name, pass, ms) = (&shape.name, timing.pass.name(), timing.ms);
                 let (gflops, gb) = (timing.gflops_per_s, timing.gb_per_s);
                 self.print(
                     &timing,

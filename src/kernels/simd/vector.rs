@@ -32,6 +32,13 @@ pub(crate) trait Vector: Isa {
         unsafe { value.store(to) }
     }
 
+    /// `value`, computed before any later load. Left alone, the compiler moves all the loads of a
+    /// loop's body to its top, which spills a tile that fills the registers.
+    #[inline(always)]
+    fn pin(self, value: Floats<Self>) -> Floats<Self> {
+        value
+    }
+
     /// Hints that the line at any address will be read soon.
     #[inline(always)]
     fn prefetch(self, at: *const f32) {

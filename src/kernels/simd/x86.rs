@@ -1,23 +1,40 @@
 //! The x86 instructions behind [`Vector`]'s additions.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use rten_simd::isa::{Avx2Isa, Avx512Isa};
-use rten_simd::{Isa, Simd};
+use rten_simd::Isa;
 
 use super::{Floats, Vector};
 
-#[inline(never)]
+// `inline(never)` has no effect beside `target_feature`, so it is on the `enter` that calls these.
 #[target_feature(enable = "avx2,fma,f16c")]
 fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
-#[inline(never)]
 #[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq,f16c")]
 fn with_avx512<R>(body: impl FnOnce() -> R) -> R {
     body()
+}
+
+macro_rules! pin {
+    ($feature:literal, $register:ident, $type:ty) => {
+        #[inline(always)]
+        fn pin(self, value: Floats<Self>) -> Floats<Self> {
+            #[inline]
+            #[target_feature(enable = $feature)]
+            fn pinned(mut value: $type) -> $type {
+                // SAFETY: there is no instruction.
+                unsafe { asm!("/* {} */", inout($register) value, options(nostack, preserves_flags)) };
+                value
+            }
+            // SAFETY: `self` proves the feature, and both types are the same floats.
+            self.wrap(unsafe { transmute::<$type, Raw<Self>>(pinned(transmute::<Raw<Self>, $type>(value.raw))) })
+        }
+    };
 }
 
 type Raw<V> = <V as Isa>::F32;
@@ -25,7 +42,9 @@ type Raw<V> = <V as Isa>::F32;
 impl Vector for Avx2Isa {
     const REGISTERS: usize = 16;
 
-    #[inline(always)]
+    pin!("avx", ymm_reg, __m256);
+
+    #[inline(never)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
         // SAFETY: `self` exists only on a CPU with these features.
         unsafe { with_avx2(body) }
@@ -69,7 +88,9 @@ impl Vector for Avx512Isa {
     const REGISTERS: usize = 32;
     const FREE_MASKS: bool = true;
 
-    #[inline(always)]
+    pin!("avx512f", zmm_reg, __m512);
+
+    #[inline(never)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
         // SAFETY: `self` exists only on a CPU with these features.
         unsafe { with_avx512(body) }
@@ -78,7 +99,7 @@ impl Vector for Avx512Isa {
     #[inline(always)]
     unsafe fn stream(self, value: Floats<Self>, to: *mut f32) {
         // SAFETY: the caller's promise, and both types are sixteen floats.
-        unsafe { _mm512_stream_ps(to, transmute::<[f32; 16], __m512>(value.raw.to_array())) }
+        unsafe { _mm512_stream_ps(to, transmute::<Raw<Self>, __m512>(value.raw)) }
     }
 
     #[inline(always)]
