@@ -61,8 +61,10 @@ mod depthwise_backprop_filter {
         let (size, stride) = (shape.window, shape.stride);
         let window = Window::new(size).stride(stride).padding(shape.padding);
         let filter = [size, size, shape.input[3], multiplier];
-        let geometry = Geometry::convolution(Connectivity::Depthwise, shape.input, filter, window).unwrap();
-        let ([batch, height, width, channels], [_, rows, columns, outputs]) = (shape.input, geometry.output_shape());
+        let geometry =
+            Geometry::convolution(Connectivity::Depthwise, shape.input, filter, window).unwrap();
+        let ([batch, height, width, channels], [_, rows, columns, outputs]) =
+            (shape.input, geometry.output_shape());
         let [top, _, left, _] = geometry.padding();
         let input = vec![0.5f32; batch * height * width * channels];
         let output_grad = vec![0.25f32; batch * rows * columns * outputs];
@@ -83,7 +85,9 @@ mod depthwise_backprop_filter {
         };
         let pool = pool(THREADS);
         bencher.bench_local(|| {
-            let images = input.par_chunks(input.len() / batch).zip(output_grad.par_chunks(output_grad.len() / batch));
+            let images = input
+                .par_chunks(input.len() / batch)
+                .zip(output_grad.par_chunks(output_grad.len() / batch));
             let add = |a: Vec<f32>, b: Vec<f32>| a.iter().zip(b).map(|(a, b)| a + b).collect();
             pool.install(|| images.map(one_image).reduce_with(add))
         });
@@ -110,8 +114,9 @@ mod pointwise_forward {
         use ::mobigrad::ndarray::{Array2, linalg::general_mat_mul};
         let KernelOp::Conv { out_channels } = shape.op else { unreachable!() };
         let (pixels, channels) = (shape.input[..3].iter().product(), shape.input[3]);
-        let [input, filter, mut output] = [(pixels, channels), (channels, out_channels), (pixels, out_channels)]
-            .map(|size| Array2::from_elem(size, 0.5f32));
+        let [input, filter, mut output] =
+            [(pixels, channels), (channels, out_channels), (pixels, out_channels)]
+                .map(|size| Array2::from_elem(size, 0.5f32));
         bencher.bench_local(|| general_mat_mul(1.0, &input, &filter, 0.0, &mut output));
     }
 }

@@ -128,13 +128,7 @@ pub fn time_kernel(shape: &KernelShape, budget: Duration) -> Result<Vec<KernelTi
         let seconds = median_seconds(budget, || workload.run(pass))?;
         let [gflops_per_s, gb_per_s] =
             [cost.flops, cost.bytes].map(|amount| amount as f64 / seconds / 1e9);
-        Ok(KernelTiming {
-            shape: shape.clone(),
-            pass,
-            ms: 1e3 * seconds,
-            gflops_per_s,
-            gb_per_s,
-        })
+        Ok(KernelTiming { shape: shape.clone(), pass, ms: 1e3 * seconds, gflops_per_s, gb_per_s })
     });
     passes.collect()
 }

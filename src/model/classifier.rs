@@ -130,14 +130,9 @@ impl Classifier {
         ensure!(given == needed, "the images have shape {given:?}, and the model takes {needed:?}");
         let mut logits = Vec::new();
         for part in images.axis_chunks_iter(Axis(0), PIXELS_AT_ONCE.div_ceil(rows * columns)) {
-            let expected = [part.len_of(Axis(0)), classes];
             let input = self.runtime.infer().input(self.normalize(part)?);
             let output = self.model.forward(input)?.tensor()?;
-            ensure!(
-                output.shape() == expected,
-                "the model gives shape {:?}, and its class names need {expected:?}",
-                output.shape()
-            );
+            self.description.check_logits(output.shape(), part.len_of(Axis(0)))?;
             logits.extend_from_slice(output.as_slice());
         }
         if let Some(place) = logits.iter().position(|logit| !logit.is_finite()) {

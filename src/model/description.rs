@@ -49,6 +49,16 @@ impl Description {
         Ok(writer)
     }
 
+    /// Fails unless `shape` is that of the logits of `batch` images.
+    pub(super) fn check_logits(&self, shape: &[usize], batch: usize) -> Result<()> {
+        let needed = [batch, self.classes.len()];
+        ensure!(
+            shape == needed,
+            "the model gives shape {shape:?}, and its class names need {needed:?}"
+        );
+        Ok(())
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         self.preprocessing.check()?;
         let (names, channels) = (self.classes.len(), self.preprocessing.channels());

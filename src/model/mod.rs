@@ -1,4 +1,4 @@
-//! Models as files: architectures in TOML, weights in safetensors, and pretrained weights.
+//! Models as files: architectures in TOML, weights in safetensors, pretrained weights, and ONNX.
 
 mod architecture;
 mod atomic;
@@ -7,6 +7,7 @@ mod description;
 mod hub;
 mod layout;
 mod network;
+mod onnx;
 mod preprocessing;
 mod reader;
 mod weights;
@@ -18,6 +19,7 @@ pub use classifier::{Classifier, Intensity, Prediction};
 pub use description::{Description, imagenet_classes, save_model};
 pub use hub::download;
 pub use network::Network;
+pub use onnx::export_onnx;
 pub use preprocessing::{Interpolation, Preprocessing};
 pub(crate) use reader::TensorReader;
 pub use weights::{load_weights, save_weights};

@@ -97,7 +97,8 @@ unsafe fn multiply_tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 for row in 0..ROWS {
                     let value = v.splat(*rows[row].add(offset));
                     for column in 0..VECTORS {
-                        sums[row][column] = v.pin(value.mul_add(vectors[column], sums[row][column]));
+                        sums[row][column] =
+                            v.pin(value.mul_add(vectors[column], sums[row][column]));
                     }
                 }
             }

@@ -4,8 +4,8 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use rten_simd::isa::{Avx2Isa, Avx512Isa};
 use rten_simd::Isa;
+use rten_simd::isa::{Avx2Isa, Avx512Isa};
 
 use super::{Floats, Vector};
 

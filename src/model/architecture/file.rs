@@ -12,7 +12,7 @@ use crate::model::{Interpolation, Preprocessing};
 use crate::nn::Activation;
 
 const VERSION: u64 = 1;
-pub const MAX_BYTES: usize = 1 << 20;
+pub const MAX_BYTES: u64 = 1 << 20;
 const MAX_BLOCKS: usize = 4096;
 pub const MAX_CHANNELS: usize = 65_536;
 pub const MAX_CLASSES: usize = 1_000_000;
@@ -119,7 +119,7 @@ impl ModelFile {
             version: Spanned<u64>,
         }
 
-        ensure!(text.len() <= MAX_BYTES, "a model file may have at most {MAX_BYTES} bytes");
+        check_len(text.len() as u64)?;
         let at = |span: Range<usize>| move |error: Error| error.within(&line_of(text, span.start));
         let located = |error: toml::de::Error| {
             at(error.span().unwrap_or_default())(invalid!("{}", error.message()))
@@ -215,6 +215,11 @@ impl Stage {
 
 pub fn kernel_or_3(kernel: Option<Kernel>) -> usize {
     kernel.map_or(3, |kernel| kernel.0)
+}
+
+pub fn check_len(bytes: u64) -> Result<()> {
+    ensure!(bytes <= MAX_BYTES, "a model file is TOML text of at most {MAX_BYTES} bytes");
+    Ok(())
 }
 
 fn check_odd(key: &str, kernel: usize) -> Result<()> {

@@ -8,7 +8,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use file::{MAX_BYTES, MAX_CHANNELS, MAX_CLASSES, ModelFile};
+use file::{MAX_BYTES, MAX_CHANNELS, MAX_CLASSES, ModelFile, check_len};
 use serde::{Deserialize, Serialize};
 
 use super::{Network, Preprocessing};
@@ -75,7 +75,9 @@ impl Architecture {
         let file = std::fs::File::open(path).map_err(|cause| {
             Error::file(path, format!("{cause}. The built-in models are {names}"))
         })?;
-        let text = std::io::read_to_string(file.take(MAX_BYTES as u64 + 1)).in_file(path)?;
+        file.metadata().in_file(path).and_then(|file| check_len(file.len()).in_file(path))?;
+        // A pipe has no length.
+        let text = std::io::read_to_string(file.take(MAX_BYTES + 1)).in_file(path)?;
         Self::parse(&path.file_stem().unwrap_or_default().to_string_lossy(), &text).in_file(path)
     }
 

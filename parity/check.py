@@ -1,0 +1,199 @@
+"""Compares mobigrad with timm, PyTorch and ONNX Runtime. Start it with parity/run."""
+
+import copy
+import json
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import driver
+import onnx
+import onnxruntime
+import timm
+import torch
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+# Each timm model, with the tag of its pretrained weights.
+MODELS = {
+    "mobilenetv1_100": None,
+    "mobilenetv2_100": "ra_in1k",
+    "mobilenetv3_small_100": "lamb_in1k",
+    "mobilenetv3_large_100": "ra_in1k",
+    "mobilenetv4_conv_small": "e2400_r224_in1k",
+    "efficientnet_b0": "ra_in1k",
+}
+STEP_BATCHES = 5
+
+# What was measured, its value, and the most that passes.
+Finding = tuple[str, float, float]
+
+
+def pictures(count: int, channels: int, rows: int, columns: int) -> torch.Tensor:
+    """Blotches with some grain, from 0 to 1."""
+    coarse = torch.rand(count, channels, 7, 7)
+    smooth = nn.functional.interpolate(coarse, (rows, columns), mode="bilinear")
+    return 0.9 * smooth + 0.1 * torch.rand_like(smooth)
+
+
+def normalized(images: torch.Tensor) -> torch.Tensor:
+    mean, std = timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
+    return (images - torch.tensor(mean).view(3, 1, 1)) / torch.tensor(std).view(3, 1, 1)
+
+
+def scaled_model(name: str, width: float, **settings: int) -> nn.Module:
+    """timm's model at any width. Its public names cover only a few."""
+    generators: dict[str, Callable[..., nn.Module]] = {
+        "mobilenetv1": timm.models.efficientnet._gen_mobilenet_v1,
+        "mobilenetv2": timm.models.efficientnet._gen_mobilenet_v2,
+        "mobilenetv3": timm.models.mobilenetv3._gen_mobilenet_v3,
+        "mobilenetv4": timm.models.mobilenetv3._gen_mobilenet_v4,
+        "efficientnet": timm.models.efficientnet._gen_efficientnet,
+    }
+    return generators[name.split("_")[0]](name, width, **settings)
+
+
+def count_macs(model: nn.Module, images: torch.Tensor) -> int:
+    counts = []
+
+    def count(layer: nn.Conv2d | nn.Linear, _inputs: object, output: torch.Tensor) -> None:
+        counts.append(output[0].numel() * layer.weight[0].numel())
+
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            layer.register_forward_hook(count)
+    model.eval()(images)
+    return sum(counts)
+
+
+def counts(folder: Path) -> Iterator[Finding]:
+    """Parameters and multiply-adds equal timm's, as shipped and at other widths and inputs."""
+    for name in MODELS:
+        wrong = 0
+        for width in (1.0, 0.35, 0.75, 1.4):
+            shape, classes = ((1, 3, 224, 224), 1000) if width == 1 else ((1, 2, 75, 100), 7)
+            ours = driver.run(
+                "count", name, folder, torch.zeros(shape), width=width, classes=classes
+            )
+            with torch.device("meta"):
+                model = (
+                    timm.create_model(name)
+                    if width == 1
+                    else scaled_model(name, width, in_chans=shape[1], num_classes=classes)
+                )
+                parameters = sum(parameter.numel() for parameter in model.parameters())
+                macs = count_macs(model, torch.zeros(shape))
+            wrong += (ours["parameters"] != parameters) + (ours["macs"] != macs)
+        yield f"{name}: counts that differ, of 8", wrong, 0
+
+
+def pretrained(folder: Path) -> Iterator[Finding]:
+    """With real weights, and each side's own normalisation, logits are within 1e-3 of timm's."""
+    for name in (f"{name}.{tag}" for name, tag in MODELS.items() if tag):
+        images = pictures(2, 3, 224, 224)
+        ours = driver.run("pretrained", f"timm/{name}", folder, images)["logits"]
+        with torch.no_grad():
+            theirs = timm.create_model(name, pretrained=True).eval()(normalized(images))
+        yield f"{name}: logits", (ours - theirs).abs().max().item(), 1e-3
+
+
+def torch_step(
+    model: nn.Module, images: torch.Tensor, labels: torch.Tensor
+) -> dict[str, torch.Tensor]:
+    """The loss, the buffers, and each parameter's gradient under the parameter's name."""
+    model = copy.deepcopy(model).to(images.dtype).train()
+    loss = nn.functional.cross_entropy(model(images), labels)
+    names, parameters = zip(*model.named_parameters(), strict=True)
+    gradients = dict(zip(names, torch.autograd.grad(loss, parameters), strict=True))
+    return {"loss": loss.detach(), **gradients, **dict(model.named_buffers())}
+
+
+def step(folder: Path) -> Iterator[Finding]:
+    """Against float64, a training step's error is within 4 times that of PyTorch's float32.
+
+    An error is the Euclidean distance over all tensors of a kind. One value that rounds to the
+    other side of a ReLU's kink changes it many times over, for either framework, so the ratio is
+    that of the median errors over a few batches.
+    """
+    for name in MODELS:
+        model = timm.create_model(name, num_classes=10)
+        for norm in (layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)):
+            nn.init.uniform_(norm.weight, 0.5, 1.5)
+            nn.init.uniform_(norm.bias, -0.5, 0.5)
+        save_file(model.state_dict(), folder / "start.safetensors")
+        kinds = {
+            "loss": ["loss"],
+            "gradients": [key for key, _ in model.named_parameters()],
+            "running statistics": [key for key, _ in model.named_buffers()],
+        }
+        errors = torch.zeros(STEP_BATCHES, len(kinds), 2, dtype=torch.float64)
+        for batch in range(STEP_BATCHES):
+            images, labels = normalized(pictures(4, 3, 64, 72)), torch.randint(10, (4,))
+            loss = driver.run("step", name, folder, images, classes=10, labels=labels)["loss"]
+            ours = {"loss": torch.tensor(loss), **load_file(folder / "after.safetensors")}
+            exact, single = (torch_step(model, x, labels) for x in (images.double(), images))
+            for kind, keys in enumerate(kinds.values()):
+                for side, got in enumerate((ours, single)):
+                    squares = sum((got[key].double() - exact[key]).square().sum() for key in keys)
+                    errors[batch, kind, side] = squares**0.5
+        for label, (our_error, their_error) in zip(kinds, errors.median(0).values, strict=True):
+            yield f"{name}: error ratio of {label}", (our_error / their_error).item(), 4
+
+
+def saved_by_us(name: str, folder: Path, images: torch.Tensor) -> dict[str, Any]:
+    return driver.run("save", name, folder, images, classes=7, labels=torch.arange(len(images)) % 7)
+
+
+def saving(folder: Path) -> Iterator[Finding]:
+    """timm loads a model that we trained and saved, strictly, and gives our logits."""
+    for name in MODELS:
+        images = pictures(8, 3, 96, 72)
+        ours = saved_by_us(name, folder, images)["logits"]
+        model = timm.create_model(name, num_classes=7)
+        model.load_state_dict(load_file(folder / "model.safetensors"), strict=True)
+        with torch.no_grad():
+            theirs = model.eval()(normalized(images))
+        yield f"{name}: logits", (ours - theirs).abs().max().item(), 1e-3
+
+
+def export(folder: Path) -> Iterator[Finding]:
+    """ONNX Runtime gives our logits within 1e-4 of their range, in batches of any size."""
+    shapes = {"mobilenet_mini": (1, 28, 28), "every_op": (2, 12, 10)}
+    for name in [*MODELS, *shapes]:
+        images = pictures(8, *shapes.get(name, (3, 96, 72)))
+        ours = saved_by_us(name, folder, images)
+        onnx.checker.check_model(folder / "model.onnx", full_check=True)
+        session = onnxruntime.InferenceSession(folder / "model.onnx")
+        metadata = session.get_modelmeta().custom_metadata_map
+        assert json.loads(metadata["labels"]) == ours["classes"]
+        assert json.loads(metadata["preprocessing"])["size"] == list(images.shape[2:])
+        parts = [session.run(["logits"], {"images": x.numpy()})[0] for x in images.split([1, 7])]
+        error = (torch.cat([torch.tensor(part) for part in parts]) - ours["logits"]).abs().max()
+        spread = ours["logits"].max() - ours["logits"].min()
+        yield f"{name}: logits, as a share of their range", (error / spread).item(), 1e-4
+
+
+CHECKS: list[Callable[[Path], Iterator[Finding]]] = [counts, pretrained, step, saving, export]
+
+
+def main(wanted: list[str]) -> None:
+    checks = {check.__name__: check for check in CHECKS}
+    if not checks.keys() >= set(wanted):
+        sys.exit(f"the checks are {', '.join(checks)}")
+    failures = 0
+    for name in wanted or checks:
+        print(name, flush=True)
+        torch.manual_seed(0)
+        with tempfile.TemporaryDirectory() as folder:
+            for what, value, limit in checks[name](Path(folder)):
+                passes = value <= limit
+                failures += not passes
+                verdict = "ok" if passes else "FAILED"
+                print(f"  {what:<62}{value:>9.3g}  limit {limit:<7g}{verdict}", flush=True)
+    sys.exit(f"{failures} failed" if failures else 0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

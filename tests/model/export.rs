@@ -1,0 +1,69 @@
+//! The exported file's structure. `parity/run export` runs it in ONNX Runtime.
+
+use mobigrad::model::{Description, Preprocessing, export_onnx};
+use mobigrad::ndarray::Array2;
+use mobigrad::nn::Layer;
+use mobigrad::{Result, Var};
+use prost::Message;
+use tempfile::NamedTempFile;
+
+use crate::{assert_fails, small};
+
+#[derive(Message)]
+struct Model {
+    #[prost(message, required, tag = "7")]
+    graph: Graph,
+    #[prost(map = "string, string", tag = "14")]
+    metadata: std::collections::HashMap<String, String>,
+}
+
+#[derive(Message)]
+struct Graph {
+    #[prost(message, repeated, tag = "1")]
+    nodes: Vec<Node>,
+}
+
+#[derive(Message)]
+struct Node {
+    #[prost(string, tag = "4")]
+    op: String,
+}
+
+#[test]
+fn it_has_the_labels_and_preprocessing_and_no_batch_norm() -> Result<()> {
+    let (file, (network, description)) = (NamedTempFile::new().unwrap(), small(3, 0)?);
+    export_onnx(&network, &description, &file)?;
+    let Model { graph, metadata } = Model::decode(&std::fs::read(&file).unwrap()[..]).unwrap();
+    let json = |key: &str| serde_json::from_str::<serde_json::Value>(&metadata[key]).unwrap();
+    assert_eq!(json("labels"), serde_json::json!(description.classes));
+    assert_eq!(json("preprocessing")["size"], serde_json::json!([12, 10]));
+
+    let count = |op: &str| graph.nodes.iter().filter(|node| node.op == op).count();
+    // The stem, the stages in order, and the head.
+    assert_eq!(count("Conv"), 1 + 2 + (3 + 2) + 2 + (4 + 3) + 1 + 1);
+    // A norm that was not folded would be a second `Sub` and `Div`, after the input's.
+    assert_eq!(["Sub", "Div", "Transpose"].map(count), [1, 1, 0]);
+    Ok(())
+}
+
+struct Function(fn(Var) -> Result<Var>);
+
+mobigrad::module!(Function {});
+
+impl Layer for Function {
+    fn forward(&self, images: Var) -> Result<Var> {
+        self.0(images.global_avg_pool()?)
+    }
+}
+
+#[test]
+fn what_onnx_cannot_hold_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let description = Description::hand_written(vec!["a".into()], Preprocessing::plain([2, 2], 1));
+    let export = |function| export_onnx(&Function(function), &description, folder.path().join("m"));
+    assert_fails(export(|x| &x * x.clone().mean_squared_error(&x)?), &["mean_squared_error"]);
+    assert_fails(export(|x| x.clone().scale(x.shape()[0] as f32)), &["batch size"]);
+    assert_fails(export(|x| &x + x.tape().input(Array2::ones([x.shape()[0], 1]))), &["batch size"]);
+    assert_fails(export(|x| Var::concat(&[x.clone(), x])), &["[2, 2]", "class names"]);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
