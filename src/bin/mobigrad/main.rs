@@ -1,30 +1,57 @@
 //! The command line. Each subcommand only turns its arguments into library calls.
 
 mod bench;
+mod completions;
+mod eval;
 mod models;
+mod options;
+mod predict;
+mod train;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use mobigrad::Error;
+
+/// The exit code of a run that a signal stopped, as shells have it for Ctrl-C.
+const INTERRUPTED: u8 = 130;
+
+const EXAMPLES: &str = "\
+Examples:
+  mobigrad train --data photos/ --model mobilenetv2_100 --pretrained --out run/
+  mobigrad eval run/model.safetensors --data more-photos/
+  mobigrad predict run/model.safetensors new.jpg a-folder/";
 
 /// Trains MobileNet-class networks on an ordinary CPU.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = EXAMPLES)]
 enum Command {
+    Train(Box<train::Arguments>),
+    Eval(eval::Arguments),
+    Predict(predict::Arguments),
     Models(models::Arguments),
     Bench(bench::Arguments),
+    Completions(completions::Arguments),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Train(arguments) => arguments.run(),
+        Command::Eval(arguments) => arguments.run(),
+        Command::Predict(arguments) => arguments.run(),
         Command::Models(arguments) => arguments.run(),
         Command::Bench(arguments) => arguments.run(),
+        Command::Completions(arguments) => arguments.run(),
     };
-    result.map_or_else(
-        |error| {
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Error::Cancelled) => {
+            eprintln!("Stopped. The same command with --resume goes on from here.");
+            ExitCode::from(INTERRUPTED)
+        }
+        Err(error) => {
             eprintln!("error: {error}");
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+    }
 }

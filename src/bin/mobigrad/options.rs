@@ -1,0 +1,62 @@
+//! The arguments that several subcommands take.
+
+use std::num::NonZeroUsize;
+
+use mobigrad::data::Loading;
+use mobigrad::{Error, Result};
+
+#[derive(clap::Args)]
+pub struct Threads {
+    /// Worker threads [default: one for each core]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+}
+
+impl Threads {
+    /// Runs `work` in a pool of this many threads.
+    pub fn install<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, usize::from));
+        pool.build().map_err(|cause| Error::Invalid(format!("--threads: {cause}")))?.install(work)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Reading {
+    /// Leave out images that cannot be read, and name them, rather than stop
+    #[arg(long)]
+    skip_unreadable: bool,
+    /// Memory for decoded images, in MB
+    #[arg(long, value_name = "MB", default_value_t = Loading::default().memory_bytes >> 20)]
+    cache: usize,
+    /// A temporary file's size for the images past that, in MB. The rest are decoded each time
+    #[arg(long, value_name = "MB", default_value_t = Loading::default().disk_bytes >> 20)]
+    disk_cache: u64,
+}
+
+impl Reading {
+    pub fn loading(&self) -> Loading {
+        Loading {
+            skip_unreadable: self.skip_unreadable,
+            memory_bytes: self.cache.saturating_mul(1 << 20),
+            disk_bytes: self.disk_cache.saturating_mul(1 << 20),
+            ..Loading::default()
+        }
+    }
+}
+
+/// `224` or `WIDTHxHEIGHT`, as rows and columns.
+pub fn size(text: &str) -> Result<[usize; 2], &'static str> {
+    let (width, height) = text.split_once(['x', 'X']).unwrap_or((text, text));
+    match [height, width].map(str::parse::<NonZeroUsize>) {
+        [Ok(rows), Ok(columns)] => Ok([rows.get(), columns.get()]),
+        _ => Err("give one side, such as 224, or the width and the height, such as 160x120"),
+    }
+}
+
+/// Writes a command's result. A reader that has closed the pipe, as `head` does, has had enough.
+pub fn print(text: &str) -> Result<()> {
+    match std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => std::process::exit(0),
+        result => result.map_err(|cause| Error::file("standard output", cause)),
+    }
+}

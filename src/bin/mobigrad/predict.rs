@@ -1,0 +1,63 @@
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use mobigrad::model::Classifier;
+use mobigrad::report::PredictionFormat;
+use mobigrad::{Error, Result};
+
+use crate::options::{Threads, print};
+
+const EXAMPLES: &str = "\
+Examples:
+  mobigrad predict run/model.safetensors new.jpg a-folder/
+  mobigrad predict timm/mobilenetv2_100.ra_in1k photos/ --top 1 --csv > labels.csv";
+
+/// Gives the likeliest classes of images. It names a file that it cannot read, goes on, and fails
+/// at the end.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// A saved model, or a hub name from `mobigrad models`
+    model: PathBuf,
+    /// Image files, and folders of them
+    #[arg(required = true)]
+    images: Vec<PathBuf>,
+    /// Classes for each image
+    #[arg(long, default_value = "5")]
+    top: NonZeroUsize,
+    /// Print a line of JSON for each image
+    #[arg(long)]
+    json: bool,
+    /// Print CSV, with a row for each class
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    #[command(flatten)]
+    threads: Threads,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        let format = match (self.json, self.csv) {
+            (true, _) => PredictionFormat::Json,
+            (_, true) => PredictionFormat::Csv,
+            _ => PredictionFormat::Table,
+        };
+        self.threads.install(|| {
+            let (classifier, mut failures) = (Classifier::open(&self.model)?, 0);
+            print(format.heading())?;
+            for result in classifier.predict_files(&self.images, self.top.get()) {
+                match result {
+                    Ok((path, top)) => print(&format.lines(&path, &top))?,
+                    Err(error) => {
+                        eprintln!("error: {error}");
+                        failures += 1;
+                    }
+                }
+            }
+            match failures {
+                0 => Ok(()),
+                _ => Err(Error::Invalid(format!("{failures} of the paths could not be read"))),
+            }
+        })
+    }
+}

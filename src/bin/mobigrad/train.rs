@@ -1,0 +1,209 @@
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use mobigrad::data::{Augmentation, Loading};
+use mobigrad::report::Reporter;
+use mobigrad::train::{Existing, Freeze, Job, Method, Settings, Start};
+use mobigrad::{Error, Result};
+
+use crate::options::{self, Reading, Threads};
+
+const EXAMPLES: &str = "\
+Examples:
+  mobigrad train                                    a small network on the bundled Fashion-MNIST
+  mobigrad train --data photos/ --pretrained        fine-tune MobileNetV2 on photos/CLASS/*.jpg
+  mobigrad train --data photos/ --pretrained --resume
+  mobigrad train --data list.csv --model mobilenetv3_small_100 --size 160x120 --time 10m";
+
+/// Trains a classifier, from scratch or from pretrained weights.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// Class folders, a CSV file of path and label, or idx files [default: bundled Fashion-MNIST]
+    #[arg(long, value_name = "PATH")]
+    data: Option<PathBuf>,
+    /// A name from `mobigrad models`, or a model file [default: mobilenetv2_100, or mobilenet_mini
+    /// for idx files]
+    #[arg(long, value_name = "NAME|FILE")]
+    model: Option<PathBuf>,
+    /// Start from the model's ImageNet weights
+    #[arg(long)]
+    pretrained: bool,
+    /// Start from these weights
+    #[arg(long, value_name = "FILE", conflicts_with = "pretrained")]
+    weights: Option<PathBuf>,
+    /// What stays fixed: auto (all but the classifier in the first epoch), none, backbone, or paths
+    /// such as conv_stem,blocks.0
+    #[arg(long, value_name = "WHAT", default_value = "auto", value_parser = freeze)]
+    freeze: Freeze,
+    /// The input's size, such as 224, or 160x120 for a width of 160 [default: the model's]
+    #[arg(long, value_parser = options::size)]
+    size: Option<[usize; 2]>,
+    /// The width multiplier [default: 1]
+    #[arg(long, value_parser = positive)]
+    width: Option<f64>,
+    /// The run folder
+    #[arg(long, value_name = "DIR", default_value = "run")]
+    out: PathBuf,
+    /// Go on from the folder's checkpoint
+    #[arg(long)]
+    resume: bool,
+    /// Replace the run that the folder holds
+    #[arg(long, conflicts_with = "resume")]
+    overwrite: bool,
+    /// Print a line of JSON for each epoch, as in metrics.jsonl
+    #[arg(long)]
+    json: bool,
+    /// Seeds the weights, the split, the order of the images and augmentation
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    #[command(flatten)]
+    threads: Threads,
+    #[command(flatten, next_help_heading = "Data")]
+    reading: Reading,
+    /// The share to hold out when the data has no validation split [default: 0.2]
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    val_share: Option<f64>,
+    #[command(flatten, next_help_heading = "Recipe")]
+    recipe: Recipe,
+}
+
+#[derive(clap::Args)]
+struct Recipe {
+    /// Passes over the data [default: 6 from trained weights, 10 to 50 from scratch]
+    #[arg(long)]
+    epochs: Option<NonZeroUsize>,
+    /// Images in a batch [default: 32, or 64 below 64 pixels a side]
+    #[arg(long)]
+    batch: Option<NonZeroUsize>,
+    /// Add the gradients of this many batches for each update
+    #[arg(long, value_name = "BATCHES", default_value = "1")]
+    accumulate: NonZeroUsize,
+    /// The update rule
+    #[arg(long, default_value = "adamw")]
+    optimizer: Method,
+    /// The highest learning rate [default: by the start and the optimizer]
+    #[arg(long, value_parser = positive)]
+    lr: Option<f64>,
+    /// Weight decay [default: by the start and the optimizer]
+    #[arg(long, value_name = "DECAY")]
+    weight_decay: Option<f32>,
+    /// The random changes to make [default: crop,flip, or none below 64 pixels a side]
+    #[arg(long, value_name = "LIST", value_delimiter = ',',
+          value_parser = ["none", "crop", "flip", "jitter", "mixup", "cutmix"])]
+    augment: Option<Vec<String>>,
+    /// Make each class count the same, however few images it has
+    #[arg(long)]
+    balance: bool,
+    /// Validate and keep a moving average of the weights
+    #[arg(long, value_name = "DECAY", num_args = 0..=1, default_missing_value = "0.999", value_parser = share)]
+    ema: Option<f64>,
+    /// Stop after this many epochs in a row that are not the best
+    #[arg(long, value_name = "EPOCHS")]
+    patience: Option<NonZeroUsize>,
+    /// Finish within about this long, such as 90s, 10m or 2h
+    #[arg(long, value_parser = duration)]
+    time: Option<Duration>,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        let job = Job {
+            data: self.data,
+            model: self.model,
+            size: self.size,
+            width: self.width,
+            start: match self.weights {
+                Some(path) => Start::Weights(path),
+                None if self.pretrained => Start::Pretrained,
+                None => Start::Scratch,
+            },
+            freeze: self.freeze,
+            loading: Loading {
+                validation_share: self.val_share,
+                seed: self.seed,
+                ..self.reading.loading()
+            },
+            out: self.out,
+            existing: match (self.resume, self.overwrite) {
+                (true, _) => Existing::Resume,
+                (_, true) => Existing::Overwrite,
+                _ => Existing::Refuse,
+            },
+        };
+        let (cancel, mut reporter) = (set_by_signals()?, Reporter::new(self.json));
+        let adjust = |settings| self.recipe.applied_to(settings);
+        self.threads
+            .install(move || job.run(adjust, &cancel, |event| reporter.show(event)))
+            .map(drop)
+    }
+}
+
+impl Recipe {
+    fn applied_to(&self, settings: Settings) -> Settings {
+        let settings = settings.with_method(self.optimizer);
+        let augmentation = self.augment.as_ref().map(|list| {
+            let [crop, flip, jitter, mixup, cutmix] = ["crop", "flip", "jitter", "mixup", "cutmix"]
+                .map(|name| list.iter().any(|item| item == name));
+            Augmentation { crop, flip, jitter, mixup, cutmix }
+        });
+        Settings {
+            epochs: self.epochs.map_or(settings.epochs, NonZeroUsize::get),
+            batch: self.batch.map_or(settings.batch, NonZeroUsize::get),
+            accumulate: self.accumulate.get(),
+            learning_rate: self.lr.map_or(settings.learning_rate, |rate| rate as f32),
+            weight_decay: self.weight_decay.unwrap_or(settings.weight_decay),
+            augmentation: augmentation.unwrap_or(settings.augmentation),
+            balance: self.balance,
+            average: self.ema.map(|decay| decay as f32),
+            patience: self.patience.map(NonZeroUsize::get),
+            time_budget: self.time,
+            ..settings
+        }
+    }
+}
+
+/// A flag that Ctrl-C or SIGTERM sets. A second one ends the process at once.
+fn set_by_signals() -> Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(false));
+    let shared = flag.clone();
+    let handler = move || {
+        if shared.swap(true, Relaxed) {
+            std::process::exit(crate::INTERRUPTED.into());
+        }
+    };
+    ctrlc::set_handler(handler).map_err(|cause| Error::Invalid(cause.to_string()))?;
+    Ok(flag)
+}
+
+fn freeze(text: &str) -> Result<Freeze> {
+    Ok(match text {
+        "auto" => Freeze::Auto,
+        "none" => Freeze::None,
+        "backbone" => Freeze::Backbone,
+        paths => Freeze::Paths(paths.split(',').map(String::from).collect()),
+    })
+}
+
+fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|value: &f64| *value > 0.0 && value.is_finite())
+        .ok_or("give a number above 0")
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    positive(text).ok().filter(|value| *value < 1.0).ok_or("give a number between 0 and 1")
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let mut units = [("s", 1.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)].into_iter();
+    let seconds =
+        units.find_map(|(unit, seconds)| Some(seconds * positive(text.strip_suffix(unit)?).ok()?));
+    seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("give a time such as 90s, 10m or 2h")
+}

@@ -1,0 +1,141 @@
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::SliceRandom;
+
+use super::{Augmentation, Dataset, augment};
+use crate::Tensor;
+use crate::error::{Result, ensure, invalid};
+use crate::kernels::memory::Pool;
+use crate::kernels::parallel;
+use crate::tape::mix_seed;
+
+/// Some inputs of a data set, with their labels.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    /// The inputs, along the first axis.
+    pub images: Tensor,
+    /// The class of each.
+    pub labels: Vec<usize>,
+    /// With mixup or CutMix, each image's share of each class, to train on in place of the labels.
+    pub targets: Option<Tensor>,
+}
+
+/// One pass over a data set. The last batch may be short. Each is filled by all the threads of the
+/// current rayon pool.
+#[must_use]
+pub struct Batches<'a> {
+    data: &'a dyn Dataset,
+    size: usize,
+    order: Vec<usize>,
+    augmentation: Augmentation,
+    seed: u64,
+    pool: Pool,
+}
+
+impl<'a> Batches<'a> {
+    /// The inputs of `data` in order, `size` at a time.
+    pub fn new(data: &'a dyn Dataset, size: usize) -> Self {
+        let (order, pool) = ((0..data.labels().len()).collect(), Pool::new(64 << 20));
+        Self { data, size, order, augmentation: Augmentation::default(), seed: 0, pool }
+    }
+
+    /// Takes them in the order that follows from `seed`. Give each epoch its own.
+    pub fn shuffled(mut self, seed: u64) -> Self {
+        self.order.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(seed));
+        self
+    }
+
+    /// Changes each image in the way that follows from `seed` and its place in the data set.
+    pub fn augmented(self, augmentation: Augmentation, seed: u64) -> Self {
+        Self { augmentation, seed, ..self }
+    }
+
+    /// Stops after `inputs` inputs.
+    pub fn limited(mut self, inputs: usize) -> Self {
+        self.order.truncate(inputs);
+        self
+    }
+
+    /// The place in the data set of each input, in the order of the batches.
+    pub fn order(&self) -> &[usize] {
+        &self.order
+    }
+
+    /// The number of batches.
+    pub fn count(&self) -> usize {
+        self.order.len().div_ceil(self.size.max(1))
+    }
+
+    /// Each batch in turn.
+    pub fn iter(&self) -> impl Iterator<Item = Result<Batch>> {
+        (0..self.count()).map(|index| self.get(index))
+    }
+
+    /// Batch number `index`.
+    pub fn get(&self, index: usize) -> Result<Batch> {
+        ensure!(self.size > 0, "the batch size is 0, and must be at least 1");
+        let members = self.order.chunks(self.size).nth(index);
+        let members = members.ok_or_else(|| invalid!("there is no batch {index}"))?;
+        let shape = [vec![members.len()], self.data.shape()].concat();
+        let labels: Vec<_> = members.iter().map(|&member| self.data.labels()[member]).collect();
+        super::dataset::check_labels(&shape, &labels, self.data.classes().len())?;
+
+        let mut images = Tensor::from_pool(&self.pool, &shape)?;
+        let len = images.len() / members.len();
+        let mut slots: Vec<_> =
+            images.as_mut_slice().chunks_exact_mut(len).map(|to| (to, Ok(()))).collect();
+        parallel::for_each_part(&mut slots, 1, members.len().min(64), |range, slots| {
+            for (&member, (to, result)) in members[range].iter().zip(slots) {
+                *result = self.read(member, to);
+            }
+        });
+        slots.into_iter().try_for_each(|(_, result)| result)?;
+
+        let mixes = self.augmentation.mixup || self.augmentation.cutmix;
+        let targets = mixes.then(|| self.mix(&mut images, members)).transpose()?;
+        Ok(Batch { images, labels, targets })
+    }
+
+    fn read(&self, member: usize, to: &mut [f32]) -> Result<()> {
+        if self.augmentation == Augmentation::default() {
+            return self.data.read(member, to);
+        }
+        self.data.read_augmented(member, &self.augmentation, self.draw(member, 0), to)?;
+        if self.augmentation.flip && self.draw(member, 1) & 1 == 1 {
+            augment::flip(to, self.image_shape()?);
+        }
+        Ok(())
+    }
+
+    /// Mixes neighbours in pairs, and returns the targets.
+    fn mix(&self, images: &mut Tensor, members: &[usize]) -> Result<Tensor> {
+        let (shape, classes) = (self.image_shape()?, self.data.classes().len());
+        let len: usize = shape.iter().product();
+        let mut pairs: Vec<_> =
+            images.as_mut_slice().chunks_exact_mut(2 * len).map(|pair| (pair, 0.0)).collect();
+        parallel::for_each_part(&mut pairs, 1, members.len().div_ceil(4), |range, pairs| {
+            for (at, (pair, share)) in range.zip(pairs) {
+                let seed = self.draw(members[2 * at], 2);
+                *share =
+                    augment::mix(pair.split_at_mut(len).into(), shape, &self.augmentation, seed);
+            }
+        });
+        let mut targets = vec![0.0; members.len() * classes];
+        for (at, target) in targets.chunks_exact_mut(classes).enumerate() {
+            let (partner, share) = pairs.get(at / 2).map_or((at, 0.0), |pair| (at ^ 1, pair.1));
+            target[self.data.labels()[members[at]]] += 1.0 - share;
+            target[self.data.labels()[members[partner]]] += share;
+        }
+        Tensor::new(&[members.len(), classes], targets)
+    }
+
+    fn draw(&self, member: usize, purpose: u64) -> u64 {
+        mix_seed(mix_seed(self.seed, member as u64), purpose)
+    }
+
+    fn image_shape(&self) -> Result<[usize; 3]> {
+        self.data.shape().try_into().map_err(|shape| {
+            invalid!("flips and mixing need [rows, columns, channels], and an input is {shape:?}")
+        })
+    }
+}

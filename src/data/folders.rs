@@ -1,0 +1,118 @@
+//! Data sets with a folder for each class.
+
+use std::ffi::OsStr;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use walkdir::{DirEntry, WalkDir};
+
+use super::source::split_named;
+use super::{Findings, Source};
+use crate::error::{Error, Result};
+
+/// What systems and notebooks leave in folders, besides names that start with a dot.
+const LITTER: [&str; 5] = ["__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir", "$RECYCLE.BIN"];
+
+/// A file with one of these is meant as an image, whether or not it can be decoded.
+const EXTENSIONS: &str = "jpg jpeg jpe jfif png webp bmp gif tif tiff heic heif avif jxl jp2 dng cr2 cr3 nef arw ppm pgm psd svg";
+
+pub(super) fn open(root: &Path) -> Result<Source> {
+    let (mut findings, mut splits) = (Findings::default(), [const { Vec::new() }; 3]);
+    let children = entries(root, 1, &mut findings);
+    let split_of = |child: &DirEntry| {
+        split_named(child.file_name().to_str()?).filter(|_| child.file_type().is_dir())
+    };
+    if children.iter().any(|child| split_of(child) == Some(0)) {
+        for child in children {
+            let Some(split) = split_of(&child) else {
+                findings.ignored.push(child.into_path());
+                continue;
+            };
+            if !splits[split].is_empty() {
+                return Err(Error::file(
+                    child.path(),
+                    "another folder beside it is the same split",
+                ));
+            }
+            splits[split] = labelled(entries(child.path(), 1, &mut findings), &mut findings);
+            if split == 0 && splits[0].is_empty() {
+                return Err(no_classes(child.path()));
+            }
+        }
+    } else {
+        splits[0] = labelled(children, &mut findings);
+    }
+    if splits[0].is_empty() {
+        return Err(no_classes(root));
+    }
+    Source::from_files(splits, findings)
+}
+
+fn no_classes(folder: &Path) -> Error {
+    Error::file(folder, "has no folders of images: it needs one for each class, as in cat/1.jpg")
+}
+
+/// The images in class folders, each with its folder's name.
+fn labelled(folders: Vec<DirEntry>, findings: &mut Findings) -> Vec<(PathBuf, String)> {
+    let mut labelled = Vec::new();
+    for folder in folders {
+        let is_folder = folder.file_type().is_dir();
+        let files = if is_folder { images_under(folder.path(), findings) } else { Vec::new() };
+        if files.is_empty() {
+            findings.ignored.push(folder.path().to_owned());
+        }
+        let class = class_name(folder.file_name());
+        labelled.extend(files.into_iter().map(|file| (file, class.clone())));
+    }
+    labelled
+}
+
+/// Bytes that are not UTF-8 are escaped, so that two such names stay two classes.
+fn class_name(name: &OsStr) -> String {
+    name.to_str().map_or_else(|| name.as_encoded_bytes().escape_ascii().to_string(), String::from)
+}
+
+/// The images at any depth, in the order of their names.
+pub(super) fn images_under(folder: &Path, findings: &mut Findings) -> Vec<PathBuf> {
+    let files = entries(folder, usize::MAX, findings).into_iter();
+    let (images, others): (Vec<_>, Vec<_>) =
+        files.filter(|file| !file.file_type().is_dir()).partition(is_image);
+    findings.ignored.extend(others.into_iter().map(DirEntry::into_path));
+    images.into_iter().map(DirEntry::into_path).collect()
+}
+
+fn is_image(file: &DirEntry) -> bool {
+    let extension = file.path().extension().unwrap_or_default();
+    let starts_as_one = || {
+        let mut start = [0; 16];
+        let read =
+            std::fs::File::open(file.path()).and_then(|mut file| file.read_exact(&mut start));
+        read.is_ok() && image::guess_format(&start).is_ok_and(|format| format.reading_enabled())
+    };
+    file.file_type().is_file()
+        && (EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known))
+            || starts_as_one())
+}
+
+fn entries(folder: &Path, depth: usize, findings: &mut Findings) -> Vec<DirEntry> {
+    let is_litter = |name: &OsStr| {
+        name.as_encoded_bytes().starts_with(b".")
+            || LITTER.iter().any(|litter| name.eq_ignore_ascii_case(litter))
+    };
+    let walk = WalkDir::new(folder).min_depth(1).max_depth(depth).follow_links(true);
+    let mut entries = Vec::new();
+    for entry in
+        walk.sort_by_file_name().into_iter().filter_entry(|entry| !is_litter(entry.file_name()))
+    {
+        match entry {
+            Ok(entry) => entries.push(entry),
+            Err(error) => {
+                let cause = error
+                    .io_error()
+                    .map_or("links to a folder above it".into(), ToString::to_string);
+                findings.unreadable.push(Error::file(error.path().unwrap_or(folder), cause));
+            }
+        }
+    }
+    entries
+}

@@ -1,0 +1,58 @@
+use std::path::{Path, PathBuf};
+
+use ndarray::Axis;
+use rayon::prelude::*;
+
+use super::folders::images_under;
+use super::{Findings, Picture};
+use crate::error::{Error, InFile, Result, invalid};
+use crate::model::{Classifier, Prediction};
+
+impl Classifier {
+    /// The `top` likeliest classes of each image file in `paths`, and of each image under the
+    /// folders there, in order. A file that cannot be read is an error among the results, and the
+    /// rest go on. The work is done a batch at a time, as the results are taken.
+    pub fn predict_files(
+        &self,
+        paths: &[impl AsRef<Path>],
+        top: usize,
+    ) -> impl Iterator<Item = Result<(PathBuf, Vec<Prediction>)>> {
+        let (mut files, mut findings) = (Vec::new(), Findings::default());
+        for path in paths.iter().map(AsRef::as_ref) {
+            let found = if path.is_dir() {
+                images_under(path, &mut findings)
+            } else {
+                vec![path.to_owned()]
+            };
+            findings
+                .unreadable
+                .extend(found.is_empty().then(|| Error::file(path, "holds no images")));
+            files.extend(found);
+        }
+        let (mut files, batch) = (files.into_iter(), 16 * rayon::current_num_threads());
+        let batches = std::iter::from_fn(move || {
+            (files.len() > 0).then(|| self.predict_batch(files.by_ref().take(batch).collect(), top))
+        });
+        findings.unreadable.into_iter().map(Err).chain(batches.flatten())
+    }
+
+    fn predict_batch(
+        &self,
+        files: Vec<PathBuf>,
+        top: usize,
+    ) -> Vec<Result<(PathBuf, Vec<Prediction>)>> {
+        let preprocessing = &self.description().preprocessing;
+        let read = |file| Picture::open(file)?.fitted(preprocessing).in_file(file);
+        let pictures: Vec<_> = files.par_iter().with_max_len(1).map(read).collect();
+        let views: Vec<_> = pictures.iter().flatten().map(Picture::view).collect();
+        let images = ndarray::stack(Axis(0), &views).map_err(|cause| invalid!("{cause}"));
+        let mut predictions =
+            images.and_then(|images| self.predict(images.view(), top)).map(Vec::into_iter);
+        let result = |(file, picture): (PathBuf, Result<Picture>)| {
+            picture?;
+            let top = predictions.as_mut().in_file(&file)?.next().unwrap_or_default();
+            Ok((file, top))
+        };
+        files.into_iter().zip(pictures).map(result).collect()
+    }
+}

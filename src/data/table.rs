@@ -1,0 +1,99 @@
+//! Data sets given as a CSV file of paths and labels.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+
+use super::source::split_named;
+use super::{Findings, Source};
+use crate::error::{InFile, Result, ensure, invalid};
+
+const PATH_HEADINGS: [&str; 7] =
+    ["path", "file", "filename", "file_name", "filepath", "image", "image_path"];
+const LABEL_HEADINGS: [&str; 3] = ["label", "class", "category"];
+const BYTE_LIMIT: u64 = 1 << 30;
+
+struct Columns {
+    path: usize,
+    label: usize,
+    split: Option<usize>,
+    count: usize,
+}
+
+pub(super) fn open(path: &Path) -> Result<Source> {
+    let splits = read(path).in_file(path)?;
+    Source::from_files(splits, Findings::default())
+}
+
+fn read(path: &Path) -> Result<[Vec<(PathBuf, String)>; 3]> {
+    let len = path.metadata().map_or(0, |metadata| metadata.len());
+    ensure!(len <= BYTE_LIMIT, "has {len} bytes, and a CSV file may have 1 GiB");
+    let text = std::fs::read_to_string(path)
+        .map_err(|cause| invalid!("{cause}; the data is a folder, or a CSV file saved as UTF-8"))?;
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let (columns, rows) = b",;\t".iter().find_map(|&delimiter| {
+        let mut builder = ReaderBuilder::new();
+        builder.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
+        // Text that is already UTF-8, with rows of any length, cannot fail to parse.
+        let records = builder.from_reader(text.as_bytes()).into_records().flatten();
+        let mut rows = records.filter(|row| row.iter().any(|cell| !cell.is_empty())).peekable();
+        let columns = match Columns::from_heading(rows.peek()?) {
+            Some(columns) => rows.next().map(|_| columns)?,
+            None => Columns::from_row(rows.peek()?, folder)?,
+        };
+        Some((columns, rows))
+    })
+    .ok_or_else(|| invalid!("the first line must name the columns `path` and `label`, or be an image's path and label"))?;
+
+    let (mut splits, mut labels) = ([const { Vec::new() }; 3], HashMap::new());
+    for row in rows {
+        let line = format!("line {}", row.position().map_or(0, csv::Position::line));
+        let (split, file, label) = columns.of(&row).map_err(|error| error.within(&line))?;
+        let earlier = labels.entry(file.to_owned()).or_insert_with(|| label.to_owned());
+        ensure!(earlier == label, "{line}: {file} is {label:?} here, and {earlier:?} further up");
+        splits[split].push((folder.join(file), label.to_owned()));
+    }
+    ensure!(!labels.is_empty(), "lists no images");
+    Ok(splits)
+}
+
+impl Columns {
+    fn from_heading(row: &StringRecord) -> Option<Self> {
+        let find = |names: &[&str]| {
+            names
+                .iter()
+                .find_map(|name| row.iter().position(|cell| cell.eq_ignore_ascii_case(name)))
+        };
+        let (path, label) = (find(&PATH_HEADINGS)?, find(&LABEL_HEADINGS)?);
+        Some(Self { path, label, split: find(&["split"]), count: row.len() })
+    }
+
+    fn from_row(row: &StringRecord, folder: &Path) -> Option<Self> {
+        let is_example = row.len() == 2 && folder.join(&row[0]).is_file();
+        is_example.then_some(Self { path: 0, label: 1, split: None, count: 2 })
+    }
+
+    /// The split, path and label of a row.
+    fn of<'a>(&self, row: &'a StringRecord) -> Result<(usize, &'a str, &'a str)> {
+        ensure!(
+            row.iter().skip(self.count).all(str::is_empty),
+            "it has {} cells for {} columns: put quotes round a cell that holds the separator",
+            row.len(),
+            self.count
+        );
+        let cell = |column: usize, name: &str| {
+            let cell = row.get(column).unwrap_or_default();
+            ensure!(!cell.is_empty(), "the {name} is missing");
+            ensure!(
+                !cell.contains(['\n', '\r']),
+                "the {name} runs over a line end: a quote is open"
+            );
+            Ok(cell)
+        };
+        let split = self.split.map_or(Ok("train"), |column| cell(column, "split"))?;
+        let split = split_named(split)
+            .ok_or_else(|| invalid!("the split is {split:?}, and must be train, val or test"))?;
+        Ok((split, cell(self.path, "path")?, cell(self.label, "label")?))
+    }
+}

@@ -1,0 +1,59 @@
+use super::text::{percent, table};
+use crate::train::Evaluation;
+
+/// The most classes whose confusion matrix fits the width.
+const MATRIX_CLASSES: usize = 12;
+
+/// Accuracy, each class's precision and recall, and the confusion matrix. With many classes, the
+/// commonest confusions stand for the matrix.
+pub fn evaluation_text(evaluation: &Evaluation) -> String {
+    format!("{}\n\n{}\n\n{}", headline(evaluation), class_table(evaluation), confusions(evaluation))
+}
+
+pub(super) fn headline(evaluation: &Evaluation) -> String {
+    format!(
+        "accuracy {}, top-5 {}, mean recall {}, on {} images",
+        percent(evaluation.accuracy()),
+        percent(evaluation.top_accuracy(5)),
+        percent(evaluation.balanced_accuracy()),
+        evaluation.verdicts().len()
+    )
+}
+
+/// It leaves out the classes that are neither present nor predicted.
+pub(super) fn class_table(evaluation: &Evaluation) -> String {
+    let classes =
+        evaluation.classes().into_iter().filter(|class| class.precision.or(class.recall).is_some());
+    let rows = classes.map(|class| {
+        let [precision, recall] =
+            [class.precision, class.recall].map(|share| share.map_or("-".to_owned(), percent));
+        [class.name, class.images.to_string(), precision, recall]
+    });
+    table(["class", "images", "precision", "recall"], 1, rows)
+}
+
+fn confusions(evaluation: &Evaluation) -> String {
+    let names: Vec<_> = evaluation.classes().into_iter().map(|class| class.name).collect();
+    if names.len() <= MATRIX_CLASSES {
+        let rows = evaluation.confusion().into_iter().zip(&names).enumerate().map(
+            |(index, (counts, name))| {
+                [format!("{index} {name}")]
+                    .into_iter()
+                    .chain(counts.into_iter().map(|count| count.to_string()))
+            },
+        );
+        let numbers = (0..names.len()).map(|index| index.to_string());
+        return table(["predicted as".to_owned()].into_iter().chain(numbers), 1, rows);
+    }
+    let mut mistakes: Vec<_> = (evaluation.verdicts().iter().filter(|verdict| verdict.rank > 0))
+        .map(|verdict| (verdict.label, verdict.predicted))
+        .collect();
+    mistakes.sort_unstable();
+    let mut kinds: Vec<_> = mistakes.chunk_by(PartialEq::eq).collect();
+    kinds.sort_by_key(|kind| std::cmp::Reverse(kind.len()));
+    let rows = kinds
+        .iter()
+        .take(20)
+        .map(|kind| [names[kind[0].0].clone(), names[kind[0].1].clone(), kind.len().to_string()]);
+    table(["class", "mistaken for", "images"], 2, rows)
+}

@@ -1,0 +1,126 @@
+use std::io::Write;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::text::printable;
+use super::{data, epochs, evaluation};
+use crate::train::{EpochMetrics, Event, Outcome, Plan, Stop};
+
+/// Prints a run's [`Event`]s as they happen. A progress bar goes to standard error, if that is a
+/// terminal.
+#[derive(Default)]
+pub struct Reporter {
+    is_json: bool,
+    keys: Vec<&'static str>,
+    bar: Option<ProgressBar>,
+    model_path: Option<String>,
+}
+
+impl Reporter {
+    /// Tables on standard output or, with `json`, a line of JSON there for each epoch and the other
+    /// text on standard error.
+    pub fn new(json: bool) -> Self {
+        Self { is_json: json, ..Self::default() }
+    }
+
+    /// Limits the JSON to these fields of [`EpochMetrics`].
+    #[must_use]
+    pub fn keys(self, keys: &[&'static str]) -> Self {
+        Self { keys: keys.to_vec(), ..self }
+    }
+
+    /// Prints what there is to say about `event`.
+    pub fn show(&mut self, event: Event) {
+        match event {
+            Event::Loading { done, total } => {
+                self.advance("reading".to_owned(), [done, total], None)
+            }
+            Event::Step { epoch, done, total, loss } => {
+                self.advance(format!("epoch {epoch}"), [done, total], loss)
+            }
+            Event::Loaded(splits) => {
+                self.say(&(data::class_table(splits) + "\n"));
+                let _ = write!(std::io::stderr(), "{}", data::findings_text(&splits.findings));
+            }
+            Event::Started(plan) => self.start(plan),
+            Event::Epoch(metrics) => {
+                self.bar = None;
+                let line = if self.is_json { self.json(metrics) } else { epochs::row(metrics) };
+                let _ = writeln!(std::io::stdout(), "{line}");
+            }
+            Event::Finished(outcome) => self.finish(outcome),
+        }
+    }
+
+    fn start(&mut self, plan: &Plan) {
+        self.model_path = plan.model_path.map(|path| printable(path.display()));
+        if let Some(history) = plan.resumed {
+            self.say(&format!(
+                "Resuming, with {} of {} epochs done.",
+                history.len(),
+                plan.settings.epochs
+            ));
+        }
+        if !self.is_json {
+            self.say(&epochs::heading(plan));
+            plan.resumed.into_iter().flatten().for_each(|metrics| self.say(&epochs::row(metrics)));
+        }
+    }
+
+    fn finish(&mut self, outcome: &Outcome) {
+        let reason = match outcome.stop {
+            Stop::Completed => "",
+            Stop::NoImprovement => "Stopped early: validation no longer improves.\n",
+            Stop::OutOfTime => "Stopped: the time is up.\n",
+        };
+        self.say(&format!("\n{reason}The best epoch (*) is {}.", outcome.best_epoch));
+        for (name, result) in
+            [("Validation", Some(&outcome.validation)), ("Test", outcome.test.as_ref())]
+        {
+            let Some(result) = result else { continue };
+            self.say(&format!(
+                "\n{name}: {}\n{}",
+                evaluation::headline(result),
+                evaluation::class_table(result)
+            ));
+        }
+        if let Some(path) = self.model_path.take() {
+            self.say(&format!("\nThe model is in {path}"));
+        }
+    }
+
+    fn json(&self, metrics: &EpochMetrics) -> String {
+        let line = serde_json::to_string(metrics).expect("it has no map");
+        if self.keys.is_empty() {
+            return line;
+        }
+        // No value holds a comma, so the fields keep their order and their digits.
+        let is_wanted =
+            |field: &&str| self.keys.iter().any(|key| field.starts_with(&format!("\"{key}\":")));
+        let fields: Vec<_> = line.trim_matches(['{', '}']).split(',').filter(is_wanted).collect();
+        format!("{{{}}}", fields.join(","))
+    }
+
+    /// A closed pipe is no reason to lose a run, so a failure to print is ignored.
+    fn say(&mut self, text: &str) {
+        self.bar = None;
+        let _ = if self.is_json {
+            writeln!(std::io::stderr(), "{text}")
+        } else {
+            writeln!(std::io::stdout(), "{text}")
+        };
+    }
+
+    fn advance(&mut self, label: String, [done, total]: [usize; 2], loss: Option<f32>) {
+        self.bar.take_if(|bar| bar.length() != Some(total as u64) || bar.position() > done as u64);
+        let bar = self.bar.get_or_insert_with(|| {
+            let style =
+                ProgressStyle::with_template("{prefix:>9} [{bar:40}] {pos}/{len} {eta:>4}  {msg}");
+            let bar = ProgressBar::new(total as u64)
+                .with_style(style.expect("a valid template").progress_chars("=> "));
+            bar.with_prefix(label).with_position(done as u64).with_finish(ProgressFinish::AndClear)
+        });
+        bar.set_message(loss.map(|loss| format!("loss {loss:.3}")).unwrap_or_default());
+        bar.set_position(done as u64);
+    }
+}

@@ -1,0 +1,58 @@
+//! Figures, names and tables as the reports write them.
+
+use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
+
+const WIDTH: u16 = 100;
+
+/// Three figures and a prefix, such as `1.23G`.
+pub(super) fn scaled(value: f64) -> String {
+    let prefixes = ["", "k", "M", "G", "T", "P", "E"];
+    let power = (1..prefixes.len())
+        .take_while(|&power| value >= 0.9995 * 1e3f64.powi(power as i32))
+        .count();
+    let value = value / 1e3f64.powi(power as i32);
+    let decimals =
+        if power == 0 { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
+    format!("{value:.decimals$}{}", prefixes[power])
+}
+
+pub(super) fn percent(share: f32) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
+pub(super) fn duration(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// A user's name for something, with whatever a terminal would obey spelt out.
+pub(super) fn printable(name: impl ToString) -> String {
+    let spell =
+        |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    name.to_string().chars().map(spell).collect()
+}
+
+/// Columns with no rules: the first `names` to the left and wrapped to fit, the rest to the right.
+pub(super) fn table(
+    heading: impl IntoIterator<Item: ToString>,
+    names: usize,
+    rows: impl IntoIterator<Item: IntoIterator<Item = String>>,
+) -> String {
+    let mut table = Table::new();
+    table
+        .load_preset(presets::NOTHING)
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_width(WIDTH);
+    table.set_header(heading.into_iter().map(printable));
+    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(printable).collect::<Vec<_>>()));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((if index == 0 { 0 } else { 2 }, 0));
+        if index >= names {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}

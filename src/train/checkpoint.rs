@@ -1,0 +1,132 @@
+//! Everything that a run needs to go on, as one safetensors file. Its tensors are named
+//! `GROUP/PARAMETER`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Instant;
+
+use serde::de::DeserializeOwned;
+
+use super::identity::Identity;
+use super::progress::Progress;
+use super::run::{Run, is_trained};
+use super::weights::{Weights, check_finite};
+use crate::error::{InFile, Result};
+use crate::model::{TensorReader, TensorWriter, save_model};
+use crate::{Init, Parameter, Role, Tensor};
+
+impl Run<'_> {
+    /// Readies the run folder, if there is one. Returns whether the run goes on from a checkpoint.
+    pub fn open_folder(&mut self) -> Result<bool> {
+        let Some((folder, description)) = self.trainer.folder else { return Ok(false) };
+        // A model that cannot be saved should fail now, not after its first epoch.
+        description.writer(self.trainer.model)?;
+        self.identity = Identity::of(&self.trainer, description, [self.train, self.validation])?;
+        if !folder.prepare()? {
+            return Ok(false);
+        }
+        self.restore(&folder.checkpoint_path())?;
+        self.earlier_seconds = self.progress.elapsed_seconds;
+        if !self.progress.history.is_empty() {
+            self.publish(true)?;
+        }
+        Ok(true)
+    }
+
+    /// Brings the metrics, and the model if it has changed, up to date with the checkpoint.
+    pub fn publish(&self, has_new_best: bool) -> Result<()> {
+        let Some((folder, description)) = self.trainer.folder else { return Ok(()) };
+        if has_new_best {
+            self.best
+                .applied(|| save_model(self.trainer.model, description, folder.model_path()))?;
+        }
+        folder.write_metrics(&self.progress.history)
+    }
+
+    pub fn checkpoint(&mut self) -> Result<()> {
+        let Some((folder, _)) = self.trainer.folder else { return Ok(()) };
+        check_finite(&self.parameters, self.progress.steps)?;
+        self.read_clock();
+        let (mut writer, mut updates) = (TensorWriter::default(), BTreeMap::new());
+        writer.module("weights/", self.trainer.model)?;
+        for (group, weights) in [("average", &self.average), ("best", &self.best)] {
+            for (parameter, values) in &weights.0 {
+                writer.tensor(&key(group, parameter), parameter, values.clone())?;
+            }
+        }
+        for parameter in self
+            .parameters
+            .iter()
+            .filter(|&parameter| self.progress.steps > 0 && is_trained(parameter))
+        {
+            let state = self.optimizer.state(parameter)?;
+            updates.insert(parameter.name().to_string(), state.steps);
+            for (index, moment) in state.moments.iter().enumerate() {
+                writer.tensor(&moment_key(index, parameter), parameter, moment.clone())?;
+            }
+        }
+        if !self.features.is_empty() {
+            let shape = [self.features.len()];
+            writer.tensor(
+                "features",
+                &plain(&shape),
+                Tensor::new(&shape, self.features.clone())?,
+            )?;
+        }
+        writer.metadata("identity", &self.identity)?;
+        writer.metadata("progress", &self.progress)?;
+        writer.metadata("updates", &updates)?;
+        writer.save(&folder.checkpoint_path())?;
+        self.checkpointed = Instant::now();
+        Ok(())
+    }
+
+    fn restore(&mut self, path: &Path) -> Result<()> {
+        let mut reader = TensorReader::open(path)?;
+        self.identity.check_against(&required(&reader, "identity")?).in_file(path)?;
+        let progress: Progress = required(&reader, "progress")?;
+        if !progress.is_possible(&self.trainer.settings) {
+            return Err(reader.fault("its record of the run's progress is damaged"));
+        }
+        let updates: BTreeMap<String, u64> = required(&reader, "updates")?;
+        reader.load("weights/", self.trainer.model)?;
+        if !progress.history.is_empty() {
+            self.best = Weights::copy_of(&self.parameters)?;
+        }
+        for (group, weights) in [("average", &mut self.average), ("best", &mut self.best)] {
+            for (parameter, values) in &mut weights.0 {
+                *values = reader.tensor(&key(group, parameter), parameter)?;
+            }
+        }
+        for parameter in &self.parameters {
+            let Some(&steps) = updates.get(&*parameter.name()) else { continue };
+            let state = self.optimizer.state(parameter)?;
+            state.steps = steps;
+            for (index, moment) in state.moments.iter_mut().enumerate() {
+                *moment = reader.tensor(&moment_key(index, parameter), parameter)?;
+            }
+        }
+        if let Some(like) = reader.shape("features").map(plain) {
+            self.features = reader.tensor("features", &like)?.as_slice().to_vec();
+        }
+        self.progress = progress;
+        Ok(())
+    }
+}
+
+fn required<T: DeserializeOwned>(reader: &TensorReader, key: &str) -> Result<T> {
+    reader.metadata(key)?.ok_or_else(|| reader.fault("is not a checkpoint"))
+}
+
+fn key(group: &str, parameter: &Parameter) -> String {
+    format!("{group}/{}", parameter.name())
+}
+
+fn moment_key(index: usize, parameter: &Parameter) -> String {
+    key(&format!("moment{index}"), parameter)
+}
+
+/// Stands for a tensor that is stored as it lies in memory.
+fn plain(shape: &[usize]) -> Parameter {
+    Parameter::new(shape, Role::Statistic, Init::Constant(0.0))
+}

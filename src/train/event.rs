@@ -1,0 +1,148 @@
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Evaluation, Settings};
+use crate::Ledger;
+use crate::data::Splits;
+
+/// Something that happened in a run.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// Images are being decoded.
+    Loading {
+        /// How many are done.
+        done: usize,
+        /// How many there are.
+        total: usize,
+    },
+    /// The data is decoded and split.
+    Loaded(&'a Splits),
+    /// Training starts, or goes on from a checkpoint.
+    Started(&'a Plan<'a>),
+    /// A batch is done.
+    Step {
+        /// The epoch, counting from 1.
+        epoch: usize,
+        /// Its batches that are done.
+        done: usize,
+        /// All its batches.
+        total: usize,
+        /// Its mean loss so far, if it has one.
+        loss: Option<f32>,
+    },
+    /// An epoch is validated, and saved if there is a run folder.
+    Epoch(&'a EpochMetrics),
+    /// The run is over.
+    Finished(&'a Outcome),
+}
+
+/// What a run is about to do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Plan<'a> {
+    /// Its settings.
+    pub settings: &'a Settings,
+    /// The model's learned values, frozen or not.
+    pub parameters: usize,
+    /// The shape of one input.
+    pub input: Vec<usize>,
+    /// The threads of its pool.
+    pub threads: usize,
+    /// The measured FMA peak of those threads.
+    pub peak_gflops_per_s: f64,
+    /// The epochs that were done before a resumed run's checkpoint.
+    pub resumed: Option<&'a [EpochMetrics]>,
+    /// Where the best model is kept.
+    pub model_path: Option<&'a Path>,
+}
+
+/// What an epoch trains.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// The classifier alone, on features that are computed once.
+    Classifier,
+    /// Every parameter that is not frozen.
+    Network,
+}
+
+/// The figures of one epoch, which are also a line of `metrics.jsonl`. FLOPs, times and rates cover
+/// its training part, batching included.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EpochMetrics {
+    /// Counting from 1.
+    pub epoch: usize,
+    /// What it trained.
+    pub stage: Stage,
+    /// The mean loss that was minimised, with its smoothing.
+    pub train_loss: f32,
+    /// The mean plain cross-entropy of the validation images.
+    pub val_loss: f32,
+    /// The share of them that is right, from 0 to 1.
+    pub val_accuracy: f32,
+    /// The mean of their classes' recalls.
+    pub val_balanced_accuracy: f32,
+    /// Whether no earlier epoch validated as well.
+    pub is_best: bool,
+    /// The highest learning rate that it used.
+    pub learning_rate: f32,
+    /// All FLOPs, which are the sum of the next four.
+    pub flops: u64,
+    /// Those of the forward pass.
+    pub forward_flops: u64,
+    /// Those of the convolutions' and linear layers' input gradients.
+    pub backprop_input_flops: u64,
+    /// Those of their filter gradients.
+    pub backprop_filter_flops: u64,
+    /// Those of all other gradients.
+    pub other_flops: u64,
+    /// The time that it took.
+    pub seconds: f64,
+    /// The part of that in which batches were being made.
+    pub data_wait_seconds: f64,
+    /// Training images a second.
+    pub images_per_s: f64,
+    /// FLOPs a second, in billions.
+    pub gflops_per_s: f64,
+    /// That rate over the machine's FMA peak.
+    pub peak_share: f64,
+    /// The most memory that the process has had resident, in units of 2^20 bytes.
+    pub peak_memory_mb: f64,
+    /// The time since the run began, with decoding and validation, and without time spent stopped.
+    pub elapsed_seconds: f64,
+    /// An estimate of the time that the remaining epochs will take.
+    pub remaining_seconds: f64,
+}
+
+/// Why a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    /// Every epoch is done.
+    Completed,
+    /// [`Settings::patience`] ran out.
+    NoImprovement,
+    /// [`Settings::time_budget`] ran out.
+    OutOfTime,
+}
+
+/// The result of a run. The model is left with the weights of the best epoch.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// Every epoch, those before a resumption too.
+    pub history: Vec<EpochMetrics>,
+    /// The epoch that validated best, counting from 1.
+    pub best_epoch: usize,
+    /// Why it ended.
+    pub stop: Stop,
+    /// The best epoch's result on the validation images.
+    pub validation: Evaluation,
+    /// Its result on the test images.
+    pub test: Option<Evaluation>,
+    /// The kernel launches of the training steps since the run started or was resumed.
+    pub ledger: Ledger,
+}

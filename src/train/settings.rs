@@ -1,0 +1,157 @@
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::data::{Augmentation, Dataset};
+use crate::error::{Result, ensure};
+use crate::optim::Optimizer;
+
+/// The rule that updates the weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+pub enum Method {
+    /// Adam with decoupled weight decay.
+    Adamw,
+    /// Stochastic gradient descent with a Nesterov momentum of 0.9.
+    Sgd,
+}
+
+/// Everything that decides a run's result, apart from the model and the data.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Settings {
+    /// Passes over the training images. Fitting the classifier first counts as one.
+    pub epochs: usize,
+    /// Images in a batch.
+    pub batch: usize,
+    /// Batches whose gradients are added for each update.
+    pub accumulate: usize,
+    /// The optimizer.
+    pub method: Method,
+    /// The highest learning rate. It rises to this and falls to zero along a cosine.
+    pub learning_rate: f32,
+    /// The share of the run over which it rises.
+    pub warmup: f64,
+    /// Weight decay, for filters and matrices.
+    pub weight_decay: f32,
+    /// The share of each target that is spread over all classes.
+    pub label_smoothing: f32,
+    /// A limit on the norm of an update's gradients.
+    pub clip_norm: Option<f32>,
+    /// The random changes to training images.
+    pub augmentation: Augmentation,
+    /// Whether each class counts the same, in the loss and in choosing the best epoch.
+    pub balance: bool,
+    /// The decay of a moving average of the weights, which is then what is validated and kept.
+    pub average: Option<f32>,
+    /// Whether batch norms keep the running statistics that they came with.
+    pub freeze_statistics: bool,
+    /// Stops after this many epochs in a row that are not the best.
+    pub patience: Option<usize>,
+    /// Stops after this long, and hurries the schedule so that it ends by then.
+    pub time_budget: Option<Duration>,
+    /// It decides the first weights, the order of the images, augmentation and dropout.
+    pub seed: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            epochs: 10,
+            batch: 64,
+            accumulate: 1,
+            method: Method::Adamw,
+            learning_rate: 1e-2,
+            warmup: 0.15,
+            weight_decay: 0.02,
+            label_smoothing: 0.1,
+            clip_norm: None,
+            augmentation: Augmentation::default(),
+            balance: false,
+            average: None,
+            freeze_statistics: false,
+            patience: None,
+            time_budget: None,
+            seed: 0,
+        }
+    }
+}
+
+impl Settings {
+    /// A recipe for random weights. A small data set gets more epochs, and images of 64 pixels a
+    /// side or more are taken for photos, which can be cropped and flipped.
+    pub fn from_scratch(data: &dyn Dataset) -> Self {
+        let mut settings = Self::default();
+        if matches!(data.shape()[..], [(64..), (64..), _]) {
+            (settings.batch, settings.learning_rate, settings.weight_decay) = (32, 3e-3, 0.05);
+            settings.augmentation =
+                Augmentation { crop: data.can_crop(), flip: true, ..Augmentation::default() };
+        }
+        let steps = data.labels().len().div_ceil(settings.batch).max(1);
+        Self { epochs: (800 / steps).clamp(10, 50), ..settings }
+    }
+
+    /// A recipe for pretrained weights, to go with [`Trainer::classifier_first`](super::Trainer).
+    pub fn fine_tuning(data: &dyn Dataset) -> Self {
+        Self {
+            epochs: 6,
+            learning_rate: 1e-4,
+            weight_decay: 0.01,
+            clip_norm: Some(1.0),
+            freeze_statistics: true,
+            ..Self::from_scratch(data)
+        }
+    }
+
+    /// Changes the optimizer, and scales the learning rate and weight decay to suit it.
+    #[must_use]
+    pub fn with_method(self, method: Method) -> Self {
+        let scale = |method| if method == Method::Sgd { [20.0, 0.01] } else { [1.0, 1.0] };
+        let ([old_rate, old_decay], [rate, decay]) = (scale(self.method), scale(method));
+        let learning_rate = self.learning_rate * rate / old_rate;
+        Self { method, learning_rate, weight_decay: self.weight_decay * decay / old_decay, ..self }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let counts = [
+            ("number of epochs", self.epochs),
+            ("batch size", self.batch),
+            ("number of batches to accumulate", self.accumulate),
+            ("patience", self.patience.unwrap_or(1)),
+        ];
+        for (name, count) in counts {
+            ensure!(
+                (1..=1_000_000).contains(&count),
+                "the {name} is {count}, and must be from 1 to 1000000"
+            );
+        }
+        let shares = [
+            ("warm-up", self.warmup as f32),
+            ("label smoothing", self.label_smoothing),
+            ("decay of the weight average", self.average.unwrap_or(0.0)),
+        ];
+        for (name, share) in shares {
+            ensure!(
+                (0.0..1.0).contains(&share),
+                "the {name} is {share}, and must be from 0 to below 1"
+            );
+        }
+        for (name, value) in
+            [("learning rate", self.learning_rate), ("weight decay", self.weight_decay)]
+        {
+            ensure!(
+                value >= 0.0 && value.is_finite(),
+                "the {name} is {value}, and must be finite and not negative"
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn optimizer(&self) -> Optimizer {
+        let optimizer = match self.method {
+            Method::Adamw => Optimizer::adamw(self.learning_rate),
+            Method::Sgd => Optimizer::nesterov(self.learning_rate, 0.9),
+        };
+        optimizer.weight_decay(self.weight_decay)
+    }
+}

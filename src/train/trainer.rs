@@ -1,0 +1,122 @@
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::run::Run;
+use super::{Event, Outcome, RunFolder, Settings};
+use crate::data::Dataset;
+use crate::error::{Error, Result, ensure};
+use crate::model::Description;
+use crate::nn::Layer;
+use crate::optim::Optimizer;
+
+/// Trains any [`Layer`] that turns inputs into logits, on the current rayon pool.
+///
+/// Parameters that have no values yet are initialised from the seed. Frozen ones stay as they are.
+#[must_use]
+pub struct Trainer<'a> {
+    pub(super) model: &'a dyn Layer,
+    pub(super) settings: Settings,
+    pub(super) optimizer: Option<Optimizer>,
+    pub(super) classifier: Option<[&'a dyn Layer; 2]>,
+    pub(super) test: Option<&'a dyn Dataset>,
+    pub(super) folder: Option<(&'a RunFolder, &'a Description)>,
+    pub(super) checkpoint_interval: Duration,
+    pub(super) memory_limit: Option<u64>,
+    pub(super) start: Instant,
+    cancel: Option<&'a AtomicBool>,
+}
+
+impl<'a> Trainer<'a> {
+    /// A trainer that keeps no files.
+    pub fn new(model: &'a dyn Layer, settings: Settings) -> Self {
+        Self {
+            model,
+            settings,
+            optimizer: None,
+            classifier: None,
+            test: None,
+            folder: None,
+            checkpoint_interval: Duration::from_secs(180),
+            memory_limit: None,
+            start: Instant::now(),
+            cancel: None,
+        }
+    }
+
+    /// Uses this optimizer, which may have groups, in place of the one that the settings describe.
+    pub fn optimizer(self, optimizer: Optimizer) -> Self {
+        Self { optimizer: Some(optimizer), ..self }
+    }
+
+    /// Spends the first epoch on fitting `classifier` alone, for a model that is `features` followed
+    /// by that one linear layer. A later epoch is kept only if it validates better.
+    pub fn classifier_first(self, features: &'a dyn Layer, classifier: &'a dyn Layer) -> Self {
+        Self { classifier: Some([features, classifier]), ..self }
+    }
+
+    /// Scores the best epoch on `test`, once, at the end.
+    pub fn test(self, test: &'a dyn Dataset) -> Self {
+        Self { test: Some(test), ..self }
+    }
+
+    /// Keeps checkpoints, metrics and the best model in `folder`. The model is saved with
+    /// `description`.
+    pub fn keep_in(self, folder: &'a RunFolder, description: &'a Description) -> Self {
+        Self { folder: Some((folder, description)), ..self }
+    }
+
+    /// Sets the time between checkpoints within an epoch. It starts at three minutes.
+    pub fn checkpoint_interval(self, checkpoint_interval: Duration) -> Self {
+        Self { checkpoint_interval, ..self }
+    }
+
+    /// Sets the memory that a step may need. It starts as what the system has free.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Once `flag` is set, the run finishes its step, writes a checkpoint if it has a folder, and
+    /// fails with [`Error::Cancelled`].
+    pub fn cancelled_by(self, flag: &'a AtomicBool) -> Self {
+        Self { cancel: Some(flag), ..self }
+    }
+
+    /// Trains, and tells `observer` what happens. The model is left with the weights of the epoch
+    /// that did best on `validation`.
+    pub fn fit(
+        self,
+        train: &dyn Dataset,
+        validation: &dyn Dataset,
+        mut observer: impl FnMut(Event),
+    ) -> Result<Outcome> {
+        self.settings.check()?;
+        let splits =
+            [("training", Some(train)), ("validation", Some(validation)), ("test", self.test)];
+        for (name, data) in splits.into_iter().filter_map(|(name, data)| Some((name, data?))) {
+            crate::data::check(data).map_err(|error| error.within(&format!("{name} data")))?;
+            ensure!(
+                data.classes() == train.classes(),
+                "the {name} data has the classes {:?}, and the training data {:?}",
+                data.classes(),
+                train.classes()
+            );
+        }
+        let mut held = self.model.parameters();
+        held.retain(|parameter| {
+            self.settings.freeze_statistics && !parameter.is_learned() && !parameter.is_frozen()
+        });
+        held.iter().for_each(|statistic| statistic.set_frozen(true));
+        let outcome = Run::new(self, train, validation, &mut observer).and_then(Run::finish);
+        held.iter().for_each(|statistic| statistic.set_frozen(false));
+        outcome
+    }
+
+    pub(super) fn go_on(&self) -> Result<()> {
+        go_on(self.cancel)
+    }
+}
+
+/// Fails once `cancel` is set.
+pub(super) fn go_on(cancel: Option<&AtomicBool>) -> Result<()> {
+    if cancel.is_some_and(|flag| flag.load(Relaxed)) { Err(Error::Cancelled) } else { Ok(()) }
+}
