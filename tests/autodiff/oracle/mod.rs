@@ -25,10 +25,11 @@ const MARGIN: f64 = 5e-6;
 /// An op, on the tape and naively.
 struct Rules {
     on_tape: Box<dyn Fn(Vec<Var>) -> Result<Var> + Sync>,
-    forward: Box<dyn Fn(&[&Values]) -> Values + Sync>,
+    forward: Box<Forward>,
     backward: Box<Backward>,
 }
 
+type Forward = dyn Fn(&[&Values]) -> Values + Sync;
 /// From the inputs and the output's gradient to the inputs' gradients.
 type Backward = dyn Fn(&[&Values], &Values) -> Vec<Values> + Sync;
 
@@ -156,7 +157,7 @@ impl Expr<'_> {
         *self.shape().last().unwrap()
     }
 
-    /// An op on this value and `others`. `on_tape` gets the others as a slice.
+    /// An op on this value and `others`. `on_tape` gets this one first, then the others.
     fn op(
         self,
         name: &str,
