@@ -39,7 +39,7 @@ pub struct Group {
 /// What the optimizer remembers of one parameter.
 pub(crate) struct State {
     /// Held so that no other parameter can take its id.
-    pub parameter: Parameter,
+    _parameter: Parameter,
     pub steps: u64,
     /// The velocity, or the first and second moments.
     pub moments: Vec<Tensor>,
@@ -156,7 +156,7 @@ impl Optimizer {
             };
             let moments = (0..self.moment_count()).map(zeros).collect::<Result<_>>()?;
             self.states
-                .insert(parameter.id(), State { parameter: parameter.clone(), steps: 0, moments });
+                .insert(parameter.id(), State { _parameter: parameter.clone(), steps: 0, moments });
         }
         Ok(self.states.get_mut(&parameter.id()).expect("just made"))
     }
