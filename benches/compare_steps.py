@@ -63,7 +63,8 @@ def label(case: Record) -> str:
 
 
 def fma_peak(threads: int) -> float:
-    return float(bench("machine", threads)[0]["fma_gflops_per_s"])
+    """The best of a few probes, since a disturbed one would flatter our share of it."""
+    return max(float(bench("machine", threads)[0]["fma_gflops_per_s"]) for _ in range(3))
 
 
 def training(threads: int, options: Namespace) -> None:

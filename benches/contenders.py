@@ -17,7 +17,11 @@ AT_ITS_BEST = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=4000000000"
     ":glibc.malloc.trim_threshold=16000000000:glibc.malloc.mmap_max=0",
 }
-HELD_TO_AVX2 = {"MOBIGRAD_SIMD": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+HELD_TO_AVX2 = {
+    "MOBIGRAD_SIMD": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+}
 
 Record = dict[str, Any]
 

@@ -65,6 +65,32 @@ impl Axis {
         self.window == 1 && self.stride == 1 && self.input == self.output
     }
 
+    fn span(&self) -> usize {
+        (self.window - 1) * self.dilation + 1
+    }
+
+    /// Whether every window spans some real input.
+    pub fn always_meets_input(&self) -> bool {
+        self.pad_before.max(self.pad_after) < self.span()
+    }
+
+    /// The axis that computes only `outputs`, and the inputs that it takes. All the outputs take all
+    /// the inputs, read or not.
+    pub fn band(&self, outputs: Range<usize>) -> (Self, Range<usize>) {
+        if outputs.len() == self.output {
+            return (*self, 0..self.input);
+        }
+        let (start, end) =
+            (outputs.start * self.stride, (outputs.end - 1) * self.stride + self.span());
+        let inputs = start.saturating_sub(self.pad_before)..(end - self.pad_before).min(self.input);
+        let (pad_before, pad_after) =
+            (self.pad_before.saturating_sub(start), end - self.pad_before - inputs.end);
+        (
+            Self { input: inputs.len(), output: outputs.len(), pad_before, pad_after, ..*self },
+            inputs,
+        )
+    }
+
     /// The real input positions under an undilated window at output `position`.
     #[inline]
     pub fn covered(&self, position: usize) -> Range<usize> {

@@ -5,8 +5,10 @@ mod axis;
 mod walk;
 mod window;
 
+use std::ops::Range;
+
 pub(crate) use axis::Axis;
-pub(crate) use walk::{Phase, Walk};
+pub(crate) use walk::{Phase, Tap, Walk};
 pub(crate) use window::window_setters;
 pub use window::{Padding, Pair, Window};
 
@@ -130,6 +132,12 @@ impl Geometry {
     pub fn padding(&self) -> [usize; 4] {
         let (rows, columns) = (self.rows, self.columns);
         [rows.pad_before, rows.pad_after, columns.pad_before, columns.pad_after]
+    }
+
+    /// The same window on some `rows` of the output of `batch` images, and the input rows it takes.
+    pub(crate) fn band(&self, batch: usize, rows: Range<usize>) -> (Self, Range<usize>) {
+        let (rows, inputs) = self.rows.band(rows);
+        (Self { batch, rows, ..*self }, inputs)
     }
 
     pub(crate) fn taps(&self) -> usize {

@@ -33,19 +33,30 @@ pub(crate) struct Walk {
     pub source_step: usize,
     pub targets: usize,
     pub target_step: usize,
+    /// From the lowest offset of any phase to just past the highest.
+    pub reach: Range<isize>,
 }
 
 impl Walk {
+    /// Each pair is a count of positions and a step.
+    pub fn new(
+        phases: Vec<Phase>,
+        [sources, source_step]: [usize; 2],
+        [targets, target_step]: [usize; 2],
+    ) -> Self {
+        let offsets = || phases.iter().flat_map(|phase| &phase.taps).map(|tap| tap.offset);
+        let reach = offsets().min().unwrap_or(0)..offsets().max().unwrap_or(0) + 1;
+        Self { phases, sources, source_step, targets, target_step, reach }
+    }
+
     pub fn forward(axis: &Axis) -> Self {
         let offset = |index| (index * axis.dilation) as isize - axis.pad_before as isize;
         let taps = (0..axis.window).map(|index| Tap { index, offset: offset(index) }).collect();
-        Self {
-            phases: vec![Phase { first: 0, count: axis.output, taps }],
-            sources: axis.input,
-            source_step: axis.stride,
-            targets: axis.output,
-            target_step: 1,
-        }
+        Self::new(
+            vec![Phase { first: 0, count: axis.output, taps }],
+            [axis.input, axis.stride],
+            [axis.output, 1],
+        )
     }
 
     pub fn backward(axis: &Axis) -> Self {
@@ -63,13 +74,7 @@ impl Walk {
                 phase.taps.push(Tap { index, offset: -reach.div_euclid(stride) });
             }
         }
-        Self {
-            phases,
-            sources: axis.output,
-            source_step: 1,
-            targets: axis.input,
-            target_step: axis.stride,
-        }
+        Self::new(phases, [axis.output, 1], [axis.input, axis.stride])
     }
 
     /// The source position that position `q` of a phase reads at `offset`, unless it is padding.
@@ -95,9 +100,18 @@ impl Walk {
         target / self.targets * self.sources + within.map_or(0, |(_, source)| source + 1)
     }
 
-    /// From the lowest offset of any phase to just past the highest.
-    pub fn reach(&self) -> Range<isize> {
-        let offsets = || self.phases.iter().flat_map(|phase| &phase.taps).map(|tap| tap.offset);
-        offsets().min().unwrap_or(0)..offsets().max().unwrap_or(0) + 1
+    /// The real sources that `positions` of any phase can read.
+    #[inline]
+    pub fn sources_of(&self, positions: &Range<usize>) -> Range<usize> {
+        let edge = |q: usize, offset| {
+            (q * self.source_step).saturating_add_signed(offset).min(self.sources)
+        };
+        edge(positions.start, self.reach.start)..edge(positions.end - 1, self.reach.end)
+    }
+
+    /// The targets of `positions` of all phases.
+    #[inline]
+    pub fn targets_of(&self, positions: &Range<usize>) -> Range<usize> {
+        positions.start * self.target_step..self.targets.min(positions.end * self.target_step)
     }
 }

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use super::fusion::{Sink, Source, Sums, Tile};
+use super::fusion::{Sink, Source, Sums, Tile, sweep_cycles};
 use super::memory::Buffer;
 use super::parallel::{self, Split, pieces};
-use super::prefetch::Prefetch;
 use super::simd::{LINE, Simd, Vector, vectorized};
+use super::traffic::{Region, Traffic};
 
 /// A tile is at most this many pixels by this many channels.
-pub(super) const TILE: [usize; 2] = [8, 8 * LINE];
+pub(super) const TILE: [usize; 2] = [16, 8 * LINE];
 
 /// How a second source joins the first.
 #[derive(Clone, Copy)]
@@ -51,15 +51,26 @@ impl<'a> Operands<'a> {
         (4096 / self.first.channels()).max(1).next_multiple_of(TILE[0])
     }
 
-    /// Paces the block of `pixels`, and whatever is already announced, over the fetches of a block.
+    /// Tells `traffic` of the next block of `pixels`, and paces all that it expects over a block
+    /// that takes `sweeps` more than the fetches.
     #[inline(always)]
-    pub(super) fn announce<V: Vector>(&self, _: V, pixels: Range<usize>, prefetch: &mut Prefetch) {
-        let ticks = self.count() * Source::ticks::<V>(pixels.len(), self.first.channels());
+    pub(super) fn announce<V: Vector>(
+        &self,
+        _: V,
+        pixels: Range<usize>,
+        sweeps: usize,
+        traffic: &mut Traffic<'a>,
+    ) {
+        let (count, channels) = (pixels.len(), self.first.channels());
+        let region = Region::pixels(pixels, channels);
         if let Some((_, second)) = &self.second {
-            second.announce(pixels.clone(), prefetch);
+            second.announce(region, traffic);
         }
-        self.first.announce(pixels, prefetch);
-        prefetch.pace_by_ticks(ticks);
+        self.first.announce(region, traffic);
+        traffic.pace(
+            (self.count() + sweeps) * sweep_cycles(V::LANES, count, channels),
+            count * channels,
+        );
     }
 
     /// # Safety
@@ -70,16 +81,16 @@ impl<'a> Operands<'a> {
         v: V,
         [pixels, channels]: [Range<usize>; 2],
         scratch: &mut [f32],
-        prefetch: &mut Prefetch,
+        traffic: &mut Traffic,
     ) -> Tile {
         let pitch = channels.len().next_multiple_of(V::LANES);
         let tile = Tile::new(scratch, pitch);
         // SAFETY: the caller's promise. The scratch holds two tiles.
         unsafe {
-            self.first.fetch(v, (pixels.clone(), 1), channels.clone(), tile, prefetch);
+            self.first.fetch(v, pixels.clone().into(), channels.clone(), tile, traffic);
             if let Some((join, second)) = &self.second {
                 let other = tile.from(TILE[0], 0);
-                second.fetch(v, (pixels.clone(), 1), channels, other, prefetch);
+                second.fetch(v, pixels.clone().into(), channels, other, traffic);
                 for vector in pieces(0..pixels.len() * pitch, V::LANES) {
                     let (a, b) =
                         (v.load(tile.at(0, vector.start)), v.load(other.at(0, vector.start)));
@@ -105,22 +116,27 @@ pub(crate) fn transfer(simd: Simd, from: Operands, to: Sink) -> Sums {
         let (pixels, mut scratch) = (split.range(part), Operands::scratch());
         // SAFETY: the pixels are this task's alone, and each span is written in full.
         vectorized!(simd, |v| unsafe {
-            let mut writer = sink.writer(part, 0..channels, pixels.start, TILE[0]);
+            let traffic = &mut Traffic::new();
+            let mut writer = sink.writer(part, 0..channels, TILE[0], traffic);
             for block in pieces(pixels, size) {
-                let (mut prefetch, next) = (Prefetch::new(), block.end..block.end + size);
-                writer.announce_with_finish(next.clone(), &mut prefetch);
-                from.announce(v, next, &mut prefetch);
+                let next = block.end..block.end + size;
+                traffic.next_block();
+                writer.announce_with_finish(Region::pixels(next.clone(), channels), traffic);
+                from.announce(v, next, 1, traffic);
                 for pixels in pieces(block, TILE[0]) {
-                    writer.open(v, pixels.end);
-                    let targets: [usize; TILE[0]] = std::array::from_fn(|row| pixels.start + row);
+                    writer.open(v, pixels.clone(), traffic);
                     for channels in pieces(0..channels, TILE[1]) {
-                        let wanted = [pixels.clone(), channels.clone()];
-                        let tile = from.fetch(v, wanted, &mut scratch, &mut prefetch);
-                        writer.put(v, tile, &targets[..pixels.len()], channels);
+                        let tile = from.fetch(
+                            v,
+                            [pixels.clone(), channels.clone()],
+                            &mut scratch,
+                            traffic,
+                        );
+                        writer.put(v, tile, pixels.clone().into(), channels, traffic);
                     }
                 }
             }
-            writer.close(v);
+            writer.close(v, traffic);
         })
     });
     sink.sums(simd)

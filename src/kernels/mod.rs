@@ -4,6 +4,7 @@
 //! They run on the current rayon pool, and give the same bits at any thread count.
 
 mod arrays;
+pub(crate) mod chain;
 pub(crate) mod convolution;
 mod dense;
 mod depthwise;
@@ -15,11 +16,11 @@ pub(crate) mod max_pool;
 pub(crate) mod memory;
 pub(crate) mod parallel;
 mod partials;
-mod prefetch;
 mod probe;
 pub(crate) mod reduce;
 mod simd;
 mod stream;
+mod traffic;
 pub(crate) mod transpose;
 pub(crate) mod update;
 

@@ -3,8 +3,8 @@
 use super::elementwise::{Operands, TILE};
 use super::parallel::{self, Split, pieces};
 use super::partials::Partials;
-use super::prefetch::Prefetch;
-use super::simd::{Simd, Vector, vectorized};
+use super::simd::{Simd, Vector, times, vectorized};
+use super::traffic::Traffic;
 
 /// The most pixels that are summed in one chain.
 const LONGEST_SUM: usize = 8192;
@@ -21,13 +21,14 @@ pub(crate) fn image_sums(simd: Simd, from: Operands, scale: f32, sums: &mut [f32
     let (partials, size) = (Partials::new(sums, by_pixel.parts), from.block_pixels());
     parallel::for_each(by_image.parts * by_pixel.parts, &|task| {
         let (part, mut scratch) = (task % by_pixel.parts, Operands::scratch());
+        let mut traffic = Traffic::new();
         let within = by_pixel.range(part);
         vectorized!(simd, |v| for image in by_image.range(task / by_pixel.parts) {
             let (sums, first) =
                 (partials.share(part).wrapping_add(image * channels), image * pixels);
             for block in pieces(first + within.start..first + within.end, size) {
-                let mut prefetch = Prefetch::new();
-                from.announce(v, block.end..block.end + block.len(), &mut prefetch);
+                traffic.next_block();
+                from.announce(v, block.end..block.end + block.len(), 0, &mut traffic);
                 for rows in pieces(block, TILE[0]) {
                     let is_first = rows.start == first + within.start;
                     for group in pieces(0..channels, TILE[1]) {
@@ -35,13 +36,15 @@ pub(crate) fn image_sums(simd: Simd, from: Operands, scale: f32, sums: &mut [f32
                         // is this task's alone.
                         unsafe {
                             let wanted = [rows.clone(), group.clone()];
-                            let tile = from.fetch(v, wanted, &mut scratch, &mut prefetch);
+                            let tile = from.fetch(v, wanted, &mut scratch, &mut traffic);
                             for vector in pieces(group.clone(), v.width()) {
                                 let (lanes, to) = (v.lanes(vector.len()), sums.add(vector.start));
                                 let mut sum = v.zero();
-                                for row in 0..rows.len() {
-                                    sum = sum + v.load(tile.at(row, vector.start - group.start));
-                                }
+                                let mut at = tile.at(0, vector.start - group.start);
+                                times!(
+                                    rows.len(),
+                                    (sum, at) = (sum + v.load(at), at.wrapping_add(tile.pitch))
+                                );
                                 let before = if is_first { v.zero() } else { lanes.load(to) };
                                 lanes.store(sum.mul_add(v.splat(scale), before), to);
                             }

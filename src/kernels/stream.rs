@@ -7,10 +7,11 @@
 use std::ops::Range;
 
 use super::memory::Buffer;
+use super::parallel::pieces;
 use super::simd::{LINE, Vector};
 
 /// Outputs of at least this many bytes would be evicted before anything read them.
-pub(crate) const MIN_STREAMED_BYTES: usize = 16 << 20;
+pub(crate) const MIN_STREAMED_BYTES: usize = 8 << 20;
 
 pub(crate) struct Stream {
     destination: *mut f32,
@@ -24,21 +25,24 @@ pub(crate) struct Stream {
     ready: usize,
     /// Where destination index 0 would lie if the draining half went on for ever.
     draining: *const f32,
+    /// The first index that the open half has to write: before the span, if a line was carried.
+    unwritten: usize,
 }
 
 impl Stream {
-    /// A stream whose spans have at most `longest` floats, and follow each other from `start`.
-    pub fn new(destination: *mut f32, start: usize, longest: usize) -> Self {
+    /// A stream whose spans have at most `longest` floats.
+    pub fn new(destination: *mut f32, longest: usize) -> Self {
         let half_len = LINE + longest.next_multiple_of(LINE);
         Self {
             destination,
             buffer: Buffer::scratch(2 * half_len),
             half_len,
             open_half: 0,
-            span: start..start,
-            drained: start,
-            ready: start,
+            span: 0..0,
+            drained: 0,
+            ready: 0,
             draining: std::ptr::null(),
+            unwritten: 0,
         }
     }
 
@@ -55,48 +59,62 @@ impl Stream {
         (self.destination.addr() / 4 + index) % LINE
     }
 
-    /// Closes the open span and opens the next, up to `end`. Index `i` of the new span is to be
-    /// written at the returned pointer plus `i`.
+    /// Closes the open span and opens `span`. Its index `i` is to be written at the returned pointer
+    /// plus `i`.
     ///
     /// # Safety
     /// Every span is in the destination, is this stream's alone, and gets written in full.
     #[inline(always)]
-    pub unsafe fn open<V: Vector>(&mut self, v: V, end: usize) -> *mut f32 {
-        let start = self.span.end;
-        assert!(end - start + LINE <= self.half_len);
-        // SAFETY: all indices are in the closed span or the line carried before it, and the
-        // assertion keeps the new span in its half.
-        unsafe {
-            self.drain(v, usize::MAX);
-            self.draining = self.origin();
-            // Only the stream's first line can start off a boundary.
-            while self.drained < start && self.misalignment(self.drained) != 0 {
-                *self.destination.add(self.drained) = *self.draining.wrapping_add(self.drained);
-                self.drained += 1;
+    pub unsafe fn open<V: Vector>(&mut self, v: V, span: Range<usize>) -> *mut f32 {
+        assert!(span.len() + LINE <= self.half_len);
+        self.drain(v, self.ready - self.drained);
+        let (start, end) = (self.unwritten, self.span.end);
+        self.draining = self.origin();
+        self.drained = end.min(start + (LINE - self.misalignment(start)) % LINE);
+        self.ready = self.drained + (end - self.drained) / LINE * LINE;
+        let follows = span.start == end && !span.is_empty();
+        self.unwritten = if follows { self.ready } else { span.start };
+        (self.open_half, self.span) = (1 - self.open_half, span);
+        let origin = self.origin();
+        // The part of a line at either end takes plain stores, unless the new span can finish it.
+        for (part, to) in [
+            (start..self.drained, self.destination),
+            (self.ready..end, if follows { origin } else { self.destination }),
+        ] {
+            for vector in pieces(part, V::LANES) {
+                let lanes = v.lanes(vector.len());
+                // SAFETY: the part is in the closed span or the line carried before it, and a half
+                // has room for a line before its span.
+                unsafe {
+                    lanes.store(
+                        lanes.load(self.draining.wrapping_add(vector.start)),
+                        to.wrapping_add(vector.start),
+                    )
+                };
             }
-            self.ready = self.drained + (start - self.drained) / LINE * LINE;
-            (self.open_half, self.span) = (1 - self.open_half, start..end);
-            let origin = self.origin();
-            let carried = start.wrapping_sub(LINE);
-            origin
-                .wrapping_add(carried)
-                .copy_from_nonoverlapping(self.draining.wrapping_add(carried), LINE);
-            origin
+        }
+        origin
+    }
+
+    /// Streams `FLOATS` of the closed span, a multiple of a line, if that many are left.
+    #[inline(always)]
+    pub fn drain_burst<V: Vector, const FLOATS: usize>(&mut self, v: V) {
+        if self.drained + FLOATS <= self.ready {
+            self.drain(v, FLOATS);
         }
     }
 
-    /// Streams about `floats` of the closed span, if that many are left.
     #[inline(always)]
-    pub fn drain<V: Vector>(&mut self, v: V, floats: usize) {
-        let end = self.drained + floats.min(self.ready - self.drained).next_multiple_of(LINE);
-        let (from, to) = (self.draining, self.destination);
-        let mut index = self.drained;
-        while index < end {
-            // SAFETY: `open` made `drained..ready` whole aligned lines of this stream's part.
-            unsafe { v.stream(v.load(from.wrapping_add(index)), to.add(index)) };
-            index += V::LANES;
+    fn drain<V: Vector>(&mut self, v: V, floats: usize) {
+        let (from, to) =
+            (self.draining.wrapping_add(self.drained), self.destination.wrapping_add(self.drained));
+        for vector in 0..floats / V::LANES {
+            let at = vector * V::LANES;
+            // SAFETY: `open` made `drained..ready` whole aligned lines of this stream's part, and
+            // both callers keep to that.
+            unsafe { v.stream(v.load(from.add(at)), to.add(at)) };
         }
-        self.drained = end;
+        self.drained += floats;
     }
 
     /// Writes all that is left.
@@ -105,14 +123,9 @@ impl Stream {
     /// As for [`Self::open`].
     #[inline(always)]
     pub unsafe fn finish<V: Vector>(mut self, v: V) {
-        let end = self.span.end;
-        // SAFETY: the caller's promise. Less than a line is left after the drain.
-        unsafe {
-            self.open(v, end);
-            self.drain(v, usize::MAX);
-            let rest = self.draining.wrapping_add(self.drained);
-            self.destination.add(self.drained).copy_from_nonoverlapping(rest, end - self.drained);
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.open(v, 0..0) };
+        self.drain(v, self.ready - self.drained);
         v.fence();
     }
 }

@@ -123,7 +123,7 @@ impl Var {
         let (filter, shape) =
             planned.map_err(|error| error.within(if layer.is_empty() { op } else { &layer }))?;
         let geometry = filter.geometry;
-        let mut unit = Unit::new(&self)?;
+        let mut unit = Unit::convolving(&self)?;
         unit.filter = Some(filter);
         self.tape().defer(Site { layer, shape }, unit).described(
             op,

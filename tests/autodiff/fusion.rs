@@ -227,7 +227,45 @@ fn work_that_is_cut_into_tasks() {
     }
 }
 
-/// A stem whose output, and so its gradient, is over 16 MB and bypasses the caches.
+/// Bands within an image, with and without a residual, and then groups of whole images.
+#[test]
+fn folded_convolutions_in_a_chain() {
+    for (input, expanded, size, stride) in [
+        ([1, 61, 59, 9], 77, 3, 1),
+        ([3, 45, 41, 5], 72, 5, 2),
+        ([2, 37, 131, 3], 33, 7, 1),
+        ([37, 9, 11, 8], 75, 3, 1),
+    ] {
+        check_in(Mode::Infer, 0, |g| {
+            let x = g.constant(&input);
+            let wide = x.dense(expanded, 1, 1).norm(Batch).activate(Relu6);
+            let wide = wide.depthwise(size, stride).norm(Batch).activate(HardSwish);
+            let y = wide.dense(input[3], 1, 1).norm(Batch);
+            if stride == 1 { y + x } else { y }
+        });
+    }
+    for padding in [Padding::Valid, Padding::Same, Padding::Explicit([2, 0, 1, 2])] {
+        check_in(Mode::Infer, 0, |g| {
+            let window = Window::new(3).stride(2).padding(padding);
+            let x =
+                g.constant(&[2, 150, 141, 3]).convolution(false, 40, window, true).activate(Relu);
+            let x = x.convolution(true, 2, window.dilation(2), false).activate(Silu);
+            x.dense(7, 1, 2).activate(Relu6).dense(5, 3, 1)
+        });
+    }
+}
+
+#[test]
+fn rows_so_wide_that_they_are_cut_into_strips() {
+    for (size, stride) in [(3, 1), (5, 2)] {
+        check(|g| {
+            let x = g.x(&[2, 5, 601, 67]).norm(Batch).activate(Silu);
+            x.depthwise(size, stride).norm(Batch)
+        });
+    }
+}
+
+/// A stem whose output, and so its gradient, is large enough to bypass the caches.
 fn stem(g: &Graph, channels: usize) -> Expr<'_> {
     g.coarse.set(true);
     let batch = (4usize << 20).div_ceil(123 * 119 * channels);

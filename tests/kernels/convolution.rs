@@ -220,6 +220,7 @@ fn large_filters() {
         dense([2, 7, 7, 161], 961, 1, 1),
         dense([1, 20, 19, 530], 521, 1, 1),
         dense([3, 21, 21, 777], 9, 1, 1),
+        dense([5, 31, 30, 490], 113, 1, 1),
         dense([1, 5, 6, 200], 203, 3, 1),
         dense([2, 7, 7, 130], 260, 3, 2),
     ]
@@ -227,7 +228,7 @@ fn large_filters() {
     .for_each(Case::check);
 }
 
-/// The output, the input gradient or both are over 16 MB, and bypass the caches.
+/// The output, the input gradient or both are large enough to bypass the caches.
 #[test]
 fn streamed_depthwise() {
     [
@@ -235,6 +236,8 @@ fn streamed_depthwise() {
         depthwise([5, 161, 163, 33], 1, 3, 2).at(End),
         depthwise([2, 150, 150, 96], 1, 5, 2).at(Start(0)),
         depthwise([3, 243, 241, 3], 8, 2, 1).at(Start(15)),
+        depthwise([1, 57, 1203, 35], 1, 3, 1).at(Start(5)),
+        depthwise([1, 9, 3001, 5], 4, 3, 2).at(End),
     ]
     .into_iter()
     .for_each(Case::check);

@@ -1,37 +1,78 @@
-use std::io::Write;
-use std::num::NonZeroUsize;
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand, ValueEnum};
-use mobigrad::bench::{KernelOp, KernelShape, time_kernel};
+use mobigrad::bench::{KernelOp, KernelShape, Step, time_kernel};
 use mobigrad::kernels::{Machine, Padding};
-use mobigrad::{Error, Result};
+use mobigrad::model::{Architecture, Network};
+use mobigrad::{Error, Result, Runtime};
+
+use crate::options::{Threads, print, size};
 
 /// Time this machine, the kernels or a whole step
 #[derive(Args)]
 pub struct Arguments {
     #[command(subcommand)]
     what: What,
-    /// Worker threads [default: one for each core]
-    #[arg(long, global = true)]
-    threads: Option<NonZeroUsize>,
+}
+
+#[derive(Args)]
+struct Timing {
+    #[command(flatten)]
+    threads: Threads,
     /// How long each timing runs [default: 0.5 for a probe, 0.6 for a kernel, 3 for a step]
-    #[arg(long, global = true, value_parser = parse_seconds)]
+    #[arg(long, value_parser = parse_seconds)]
     seconds: Option<Duration>,
     /// Print JSON lines
-    #[arg(long, global = true)]
+    #[arg(long)]
     json: bool,
+}
+
+/// A model and the batch that it runs on.
+#[derive(Args)]
+pub struct Workload {
+    /// A name from `mobigrad models`, or a model file
+    #[arg(long, value_name = "NAME|FILE")]
+    model: PathBuf,
+    /// The input's size: one side, or WIDTHxHEIGHT [default: the model's own]
+    #[arg(long, value_parser = size)]
+    size: Option<[usize; 2]>,
+    /// Images in a batch
+    #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..))]
+    batch: u32,
+}
+
+impl Workload {
+    /// The network, without values, and the shape of its input.
+    pub fn build(&self) -> Result<(Network, [usize; 4])> {
+        let architecture =
+            self.size.into_iter().fold(Architecture::open(&self.model)?, Architecture::with_size);
+        Ok((architecture.build()?, architecture.preprocessing().batch_shape(self.batch as usize)))
+    }
 }
 
 #[derive(Subcommand)]
 enum What {
     /// Measure the FMA peak and the memory bandwidth, which are the roofline
-    Machine,
+    Machine(Timing),
     /// Time the kernels on the standard shapes, or on one of yours
     #[command(
         after_help = "Example:\n  mobigrad bench kernels --op depthwise --input 32x28x28x120 --window 5 --stride 2"
     )]
     Kernels(Kernels),
+    /// Time a training step: forward, loss, backward and SGD with momentum
+    #[command(
+        after_help = "Example:\n  mobigrad bench step --model mobilenetv2_100 --size 224 --batch 32"
+    )]
+    Step {
+        #[command(flatten)]
+        workload: Workload,
+        /// Time inference instead: forward and loss
+        #[arg(long)]
+        infer: bool,
+        #[command(flatten)]
+        timing: Timing,
+    },
 }
 
 #[derive(Args)]
@@ -60,6 +101,8 @@ struct Kernels {
     /// A dense convolution's output channels
     #[arg(long, requires = "op", required_if_eq("op", "conv"))]
     out_channels: Option<usize>,
+    #[command(flatten)]
+    timing: Timing,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -86,15 +129,20 @@ fn parse_seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Sen
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
-        let pool =
-            rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, NonZeroUsize::get));
-        let pool = pool.build().map_err(|error| Error::Invalid(format!("--threads: {error}")))?;
-        pool.install(|| match &self.what {
-            What::Machine => self.machine(),
-            What::Kernels(kernels) => self.kernels(kernels.shapes()?),
-        })
+        let start = Instant::now();
+        match &self.what {
+            What::Machine(timing) => timing.threads.install(|| timing.machine()),
+            What::Kernels(kernels) => {
+                kernels.timing.threads.install(|| kernels.timing.kernels(kernels.shapes()?))
+            }
+            What::Step { workload, infer, timing } => {
+                timing.threads.install(|| timing.step(workload, *infer, start))
+            }
+        }
     }
+}
 
+impl Timing {
     fn budget(&self, default_ms: u64) -> Duration {
         self.seconds.unwrap_or(Duration::from_millis(default_ms))
     }
@@ -105,7 +153,23 @@ impl Arguments {
         } else {
             text.to_string()
         };
-        writeln!(std::io::stdout(), "{line}").map_err(|error| Error::file("standard output", error))
+        print(&format!("{line}\n"))
+    }
+
+    fn step(&self, workload: &Workload, infer: bool, start: Instant) -> Result<()> {
+        let ((network, input), runtime) = (workload.build()?, Runtime::new(0));
+        runtime.initialize(&network)?;
+        let mut step =
+            if infer { Step::inference } else { Step::training }(&runtime, &network, input)?;
+        let timing = step.measure(start, self.budget(3000))?;
+        let (rate, ms, gflops, mb) =
+            (timing.images_per_s, 1e3 * timing.step_s, timing.gflops_per_s, timing.peak_rss_mb);
+        self.print(
+            &timing,
+            format_args!(
+                "{rate:.1} images/s, {ms:.2} ms a step, {gflops:.0} GFLOP/s, peak memory {mb:.0} MB"
+            ),
+        )
     }
 
     fn machine(&self) -> Result<()> {

@@ -4,8 +4,8 @@ use super::{Layout, zeros};
 use crate::error::{Result, ensure};
 use crate::geometry::{Connectivity, Geometry, Window, element_count, window_setters};
 use crate::kernels::convolution::{self, FilterGrad, InputGrad, PackedFilter};
-use crate::kernels::elementwise::transfer;
-use crate::kernels::fusion::{Finish, PerChannel, Sink, Source};
+use crate::kernels::fusion::{PerChannel, Sink, Source};
+use crate::kernels::reduce::image_sums;
 use crate::kernels::simd::Simd;
 
 /// The three passes of a dense or depthwise convolution, with TensorFlow's semantics.
@@ -201,13 +201,14 @@ impl Convolution {
         mut bias_grad: ArrayViewMut1<f32>,
     ) -> Result<()> {
         element_count(output_grad.shape())?;
+        ensure!(!bias_grad.is_empty(), "the bias has 0 channels, and needs at least 1");
         let (given, channels) = (bias_grad.len(), self.layout.to_nhwc(output_grad.shape())[3]);
         ensure!(given == channels, "the bias has {given} values, the output {channels} channels");
         let simd = self.simd.map_or_else(Simd::detect, Ok)?;
         let output_grad = self.layout.read(simd, output_grad)?;
-        let sink = Sink::discard(output_grad.len(), channels).finishing(Finish::Moments);
-        let sums = transfer(simd, Source::plain(&output_grad, channels).into(), sink);
-        bias_grad.iter_mut().zip(sums.first).for_each(|(to, sum)| *to = sum as f32);
+        let mut sums = vec![0.0; channels];
+        image_sums(simd, Source::plain(&output_grad, channels).into(), 1.0, &mut sums);
+        bias_grad.assign(&ArrayView1::from(&sums));
         Ok(())
     }
 }

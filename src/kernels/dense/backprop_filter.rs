@@ -10,16 +10,16 @@ use std::ops::Range;
 use super::backprop_input::pack_transposed;
 use super::gather::{Weights, block_pixels};
 use super::panels::{MAX_ROWS, Panels};
-use super::patches::Patches;
-use super::tile::{Addend, Left, Right, multiply};
+use super::patches::{Patches, Windows};
+use super::tile::{Left, Right, multiply};
 use crate::geometry::Geometry;
 use crate::kernels::convolution::{FilterGrad, InputGrad};
-use crate::kernels::fusion::{Source, Sums, Tile, Writer};
+use crate::kernels::fusion::{Landing, Source, Sums, Tile, Writer, padded_pitch};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split, pieces};
 use crate::kernels::partials::Partials;
-use crate::kernels::prefetch::Prefetch;
 use crate::kernels::simd::{Simd, Vector, vectorized};
+use crate::kernels::traffic::{Region, Traffic};
 use crate::kernels::transpose::transpose_into;
 
 /// The partial sums may be this many times smaller than the operands, and no larger.
@@ -49,9 +49,10 @@ impl Accumulation {
         Self { is_transposed, rows, panels }
     }
 
+    /// The cycles that [`Self::add`] reports.
     #[inline(always)]
-    fn steps(&self, rows: usize, pixels: usize) -> usize {
-        rows.div_ceil(self.panels.tile_rows) * self.panels.columns.len() * pixels
+    fn cycles(&self, rows: usize, pixels: usize) -> usize {
+        rows * pixels * self.panels.vectors(&(0..self.panels.padded())) / 2
     }
 
     /// Adds `left * right` to the rows of `sums`.
@@ -63,17 +64,17 @@ impl Accumulation {
         &self,
         v: V,
         (left, right): (Left, Tile),
-        (sums, addend): (Tile, Addend),
-        prefetch: &mut Prefetch,
+        sums: Landing,
+        traffic: &mut Traffic,
     ) {
         for strip in pieces(0..left.rows.len(), self.panels.tile_rows) {
             let left = Left { rows: &left.rows[strip.clone()], ..left };
             for columns in &self.panels.columns {
                 let (start, vectors) = (right.at(0, columns.start), self.panels.vectors(columns));
-                let right = Right { start, pitch: right.pitch, vectors };
-                let to = sums.from(strip.start, columns.start);
+                let right = Right { start, pitch: right.pitch, vectors, bias: None };
+                let to = (sums.of(strip.clone().into(), columns.start), vectors * V::LANES);
                 // SAFETY: the caller's promise.
-                unsafe { multiply(v, left, right, addend, to, prefetch) };
+                unsafe { multiply(v, left, right, to, traffic) };
             }
         }
     }
@@ -98,6 +99,12 @@ impl Accumulation {
     }
 }
 
+/// Whether pixels of this many channels can be read in place, as either operand: they are whole
+/// vectors, and do not crowd into a few cache sets.
+fn streams_well(channels: usize) -> bool {
+    padded_pitch(channels) == channels
+}
+
 pub fn backprop_filter(
     simd: Simd,
     geometry: &Geometry,
@@ -119,7 +126,7 @@ pub fn backprop_filter(
 
     let widest = slices.iter().map(|slice| row_panels.span(slice).len()).max().unwrap_or(0);
     let patches = if geometry.is_pointwise() {
-        Patches::pixels(&input, widest, false)
+        Patches::pixels(&input, widest, streams_well(depth))
     } else {
         Patches::windows(&input, geometry.batch, geometry.forward_walks())
     };
@@ -128,7 +135,12 @@ pub fn backprop_filter(
     let grain = patches.block_units(MAX_ROWS);
     let split = Split::in_grains(patches.units, grain, parts);
     let packed = input_grad.as_ref().map(|grad| {
-        pack_transposed(simd, geometry, &geometry.backward_walks(), grad.filter, &row_panels)
+        pack_transposed(
+            simd,
+            (grad.filter, geometry.filter_shape()),
+            &geometry.backward_walks(),
+            &row_panels,
+        )
     });
     let sink = input_grad.map(|grad| grad.sink.share(split.parts));
 
@@ -141,7 +153,7 @@ pub fn backprop_filter(
         input: &input,
         output_grad,
         inputs: &patches,
-        grads: &Patches::pixels(output_grad, outputs, false),
+        grads: &Patches::pixels(output_grad, outputs, streams_well(outputs)),
         accumulation: &accumulation,
         weights: packed.as_deref().map(|packed| Weights {
             panels: &row_panels,
@@ -149,9 +161,11 @@ pub fn backprop_filter(
             bias: None,
         }),
         is_pointwise: geometry.is_pointwise(),
-        is_sliced: slices.len() > 1,
     };
-    let block = patches.block_units(block_pixels(geometry.in_channels + outputs, depth * outputs));
+    // Windows share what is staged, so their blocks can be longer, and pass over the sums less often.
+    let length = if geometry.is_pointwise() { 1 } else { 2 };
+    let block =
+        patches.block_units(length * block_pixels(geometry.in_channels + outputs, depth * outputs));
 
     parallel::for_each(split.parts * slices.len(), &|task| {
         let (part, panels) = (task / slices.len(), &slices[task % slices.len()]);
@@ -161,10 +175,10 @@ pub fn backprop_filter(
         // SAFETY: each task has its own part or its own rows, of the sums and of the sink alike,
         // and slices start on a line.
         unsafe {
-            let writer =
-                sink.as_ref().map(|sink| sink.writer(part, rows.clone(), units.start, block));
+            let traffic = &mut Traffic::new();
+            let writer = sink.as_ref().map(|sink| sink.writer(part, rows.clone(), block, traffic));
             let task = Task { units, block, panels: panels.clone(), rows, sums };
-            vectorized!(simd, |v| plan.run(v, task, writer));
+            vectorized!(simd, |v| plan.run(v, task, writer, traffic));
         }
     });
     partials.add_up(simd);
@@ -183,7 +197,6 @@ struct Plan<'a> {
     /// The transposed filter, if the input gradient is wanted too.
     weights: Option<Weights<'a>>,
     is_pointwise: bool,
-    is_sliced: bool,
 }
 
 struct Task {
@@ -195,64 +208,86 @@ struct Task {
     sums: Tile,
 }
 
-impl Plan<'_> {
+impl<'a> Plan<'a> {
     /// # Safety
     /// The task's rows of the sums, and the writer's part of the input gradient, are its alone.
     #[inline(always)]
-    unsafe fn run<V: Vector>(&self, v: V, task: Task, mut writer: Option<Writer>) {
+    unsafe fn run<V: Vector>(
+        &self,
+        v: V,
+        task: Task,
+        mut writer: Option<Writer<'a>>,
+        traffic: &mut Traffic<'a>,
+    ) {
         let Self { inputs, grads, accumulation, .. } = *self;
         let mut staged_inputs = Buffer::scratch(inputs.staged_len(task.block));
         let mut staged_grads = Buffer::scratch(grads.staged_len(task.block * inputs.unit_pixels));
-        let (mut windows, mut pixels) = ([Vec::new(), Vec::new()], [Vec::new(), Vec::new()]);
+        let [mut input_windows, mut grad_windows]: [Windows; 2] = Default::default();
         let first_row = if self.is_pointwise { 0 } else { task.rows.start };
-        let filter_rows = &inputs.depths[0][first_row..][..task.rows.len()];
-        let outputs = &grads.depths[0];
-        let targets =
-            |units: &Range<usize>| inputs.first_target(units.start)..inputs.first_target(units.end);
-        let mut addend = Addend::Nothing;
+        let (filter_rows, outputs) =
+            (&inputs.depths[0][first_row..][..task.rows.len()], &grads.depths[0]);
+        let rows = if accumulation.is_transposed { outputs } else { filter_rows };
+        let channels = if self.is_pointwise { task.rows.clone() } else { 0..self.input.channels() };
+        let mut sums = Landing::from(task.sums.from(task.rows.start, 0));
         for (block, next) in inputs.blocks(task.units, task.block) {
-            let mut prefetch = Prefetch::new();
-            if let (Some(writer), false) = (&writer, self.is_sliced) {
-                writer.announce(next.clone(), &mut prefetch);
+            let pixels = inputs.targets(&block);
+            let mut cycles = accumulation.cycles(rows.len(), pixels.len())
+                + inputs.cycles(v, &block, channels.len())
+                + grads.cycles(v, &pixels, outputs.len());
+            traffic.next_block();
+            inputs.announce(self.input, (next.clone(), channels.clone()), traffic);
+            grads.announce(self.output_grad, (inputs.targets(&next), 0..outputs.len()), traffic);
+            if let (Some(weights), Some(writer)) = (self.weights, &mut writer) {
+                cycles += weights.cycles(v, pixels.len(), outputs.len(), &task.panels, writer);
+                writer.announce(
+                    Region::new(next, task.rows.clone(), self.input.channels(), 1),
+                    traffic,
+                );
+                // SAFETY: the blocks are the writer's, and each is written in full.
+                unsafe { writer.open(v, block.clone(), traffic) };
             }
-            grads.announce(self.output_grad, targets(&next), &mut prefetch);
-            if !(self.is_sliced && self.is_pointwise) {
-                inputs.announce(self.input, next, &mut prefetch);
-            }
-            inputs.list(0, block.clone(), &mut windows);
-            grads.list(0, targets(&block), &mut pixels);
-            let rows = if accumulation.is_transposed { outputs } else { filter_rows };
-            let count = pixels[0].len();
-            let more = self.weights.map_or(0, |w| w.steps(count, outputs.len(), &task.panels));
-            prefetch.pace_by_steps(accumulation.steps(rows.len(), count) + more);
+            traffic.pace(cycles, pixels.len() * task.rows.len());
+            let (windows, _) = inputs.list(0, block.clone(), &mut input_windows);
+            let (grad_rows, targets) = grads.list(0, pixels.clone(), &mut grad_windows);
             // SAFETY: the patches were planned for these sources and their tables address what is
             // staged, with pitches that hold whole panels. The rest is the caller's promise.
             unsafe {
-                let wanted = (block.clone(), task.rows.clone());
-                let x = inputs.stage(v, self.input, wanted, &mut staged_inputs);
-                let wanted = (targets(&block), 0..outputs.len());
-                let dy = grads.stage(v, self.output_grad, wanted, &mut staged_grads);
+                let x = inputs.stage(
+                    v,
+                    self.input,
+                    (block, task.rows.clone()),
+                    &mut staged_inputs,
+                    traffic,
+                );
+                let dy = grads.stage(
+                    v,
+                    self.output_grad,
+                    (pixels, 0..outputs.len()),
+                    &mut staged_grads,
+                    traffic,
+                );
                 let operands = if accumulation.is_transposed {
-                    let right = Tile { start: x.cast_mut(), pitch: inputs.pitch };
-                    (Left { start: dy, rows, depth: &pixels[0] }, right)
+                    (
+                        Left { start: dy, rows, depth: grad_rows },
+                        Tile { start: x.cast_mut(), pitch: inputs.pitch },
+                    )
                 } else {
-                    let right = Tile { start: dy.cast_mut(), pitch: grads.pitch };
-                    (Left { start: x, rows, depth: &windows[0] }, right)
+                    (
+                        Left { start: x, rows, depth: windows },
+                        Tile { start: dy.cast_mut(), pitch: grads.pitch },
+                    )
                 };
-                let sums = task.sums.from(task.rows.start, 0);
-                accumulation.add(v, operands, (sums, addend), &mut prefetch);
-                addend = Addend::Destination;
-                if let (Some(weights), Some(writer)) = (self.weights, &mut writer) {
-                    writer.open(v, block.end);
-                    let left = Left { start: dy, rows: &pixels[0], depth: outputs };
-                    let to = (writer, &pixels[1][..]);
-                    weights.multiply_into(v, left, task.panels.clone(), to, &mut prefetch);
+                accumulation.add(v, operands, sums, traffic);
+                sums.addend = Some(sums.to);
+                if let (Some(weights), Some(writer)) = (self.weights, &writer) {
+                    let left = Left { start: dy, rows: grad_rows, depth: outputs };
+                    weights.multiply_into(v, left, task.panels.clone(), (writer, targets), traffic);
                 }
             }
         }
-        if let Some(writer) = writer {
+        if let Some(writer) = &mut writer {
             // SAFETY: the last block is written.
-            unsafe { writer.close(v) };
+            unsafe { writer.close(v, traffic) };
         }
     }
 }

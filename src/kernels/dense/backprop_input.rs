@@ -1,9 +1,11 @@
 //! The input gradient: the output gradient's windows times the transposed filter, phase by phase.
 
+use std::borrow::Cow;
+
 use super::gather::{Weights, gather};
 use super::panels::Panels;
 use super::patches::Patches;
-use crate::geometry::{Geometry, Walk};
+use crate::geometry::{Geometry, Phase, Tap, Walk};
 use crate::kernels::convolution::InputGrad;
 use crate::kernels::fusion::{Source, Sums};
 use crate::kernels::memory::Buffer;
@@ -17,9 +19,20 @@ pub fn backprop_input(
     output_grad: &Source,
     InputGrad { filter, sink }: InputGrad,
 ) -> Sums {
-    let walks = geometry.backward_walks();
-    let panels = &Panels::new(simd, geometry.in_channels);
-    let packed = &pack_transposed(simd, geometry, &walks, filter, panels);
+    let (mut walks, mut shape, mut filter) =
+        (geometry.backward_walks(), geometry.filter_shape(), Cow::from(filter));
+    let sink = match mergeable_pixels(simd, geometry) {
+        None => sink,
+        Some(count) => sink
+            .merging_pixels(count)
+            .inspect(|_| {
+                (walks[1], filter) = merge_columns(&walks[1], (&filter, shape), count);
+                shape = [shape[0], walks[1].phases[0].taps.len(), count * shape[2], shape[3]];
+            })
+            .unwrap_or_else(|sink| sink),
+    };
+    let panels = &Panels::new(simd, shape[2]);
+    let packed = &pack_transposed(simd, (&filter, shape), &walks, panels);
     let patches = if geometry.is_pointwise() {
         Patches::pixels(output_grad, geometry.out_channels, true)
     } else {
@@ -28,15 +41,49 @@ pub fn backprop_input(
     gather(simd, &patches, output_grad, Weights { panels, packed, bias: None }, sink)
 }
 
+/// How many neighbouring pixels of an input with few channels, such as an image, can share a vector.
+fn mergeable_pixels(simd: Simd, geometry: &Geometry) -> Option<usize> {
+    let (columns, most) = (geometry.columns, simd.register_file().0 / geometry.in_channels);
+    let fits = |count: &usize| {
+        count.is_multiple_of(columns.stride) && columns.input.is_multiple_of(*count)
+    };
+    (2..=most).rev().find(fits).filter(|_| columns.window > 1 && columns.dilation == 1)
+}
+
+/// The walk and the filter for which `count` neighbouring pixels are the channels of one. Its taps
+/// are all that any of the pixels reads, with zero weights for the others.
+fn merge_columns(
+    walk: &Walk,
+    (filter, shape): (&[f32], [usize; 4]),
+    count: usize,
+) -> (Walk, Cow<'static, [f32]>) {
+    let ([rows, columns, inputs, outputs], reach) = (shape, &walk.reach);
+    let (source_step, matrix) = (count / walk.target_step, inputs * outputs);
+    let width = reach.len() + source_step - 1;
+    let mut merged = vec![0.0; rows * width * count * matrix];
+    for row in 0..rows {
+        for pixel in 0..count {
+            for tap in &walk.phases[pixel % walk.target_step].taps {
+                let column = pixel / walk.target_step + (tap.offset - reach.start) as usize;
+                merged[((row * width + column) * count + pixel) * matrix..][..matrix]
+                    .copy_from_slice(&filter[(row * columns + tap.index) * matrix..][..matrix]);
+            }
+        }
+    }
+    let taps =
+        (0..width).map(|index| Tap { index, offset: reach.start + index as isize }).collect();
+    let (sources, targets) = (walk.sources, walk.targets / count);
+    let phases = vec![Phase { first: 0, count: targets, taps }];
+    (Walk::new(phases, [sources, source_step], [targets, 1]), merged.into())
+}
+
 /// For each pair of phases, a matrix of its taps and output channels by input channels, in panels.
 pub(super) fn pack_transposed(
     simd: Simd,
-    geometry: &Geometry,
+    (filter, [_, width, inputs, outputs]): (&[f32], [usize; 4]),
     [rows, columns]: &[Walk; 2],
-    filter: &[f32],
     panels: &Panels,
 ) -> Buffer {
-    let (inputs, outputs) = (geometry.in_channels, geometry.out_channels);
     // For each tap: its index in the filter, its phase's start and depth, and its row in the phase.
     let mut places = Vec::new();
     for down in &rows.phases {
@@ -44,7 +91,7 @@ pub(super) fn pack_transposed(
             let (first, count) = (places.len(), down.taps.len() * across.taps.len());
             for row in &down.taps {
                 for column in &across.taps {
-                    let tap = row.index * geometry.columns.window + column.index;
+                    let tap = row.index * width + column.index;
                     let start = first * outputs * panels.padded();
                     places.push((tap, start, count * outputs, (places.len() - first) * outputs));
                 }

@@ -5,7 +5,7 @@ use crate::kernels::parallel::Split;
 use crate::kernels::simd::{LINE, Simd};
 
 /// The widest panel of any path, in floats.
-pub(super) const MAX_WIDTH: usize = 3 * LINE;
+pub(super) const MAX_WIDTH: usize = 4 * LINE;
 /// The most rows in a tile of any path.
 pub(super) const MAX_ROWS: usize = 8;
 /// A multiple of every path's tile rows.
@@ -26,6 +26,7 @@ impl Panels {
         let (lanes, registers) = simd.register_file();
         let vectors = columns.div_ceil(lanes);
         let (tile_rows, widest) = match registers {
+            32.. if vectors == 4 => (6, 4),
             32.. => (8, 3),
             // A panel of one vector has too few sums in flight, and an odd count can avoid one.
             _ if vectors % 2 == 1 && vectors > 1 => (4, 3),
@@ -41,9 +42,14 @@ impl Panels {
         self.columns[panels.start].start..self.columns[panels.end - 1].end
     }
 
-    /// The number of columns, rounded up to whole vectors.
+    /// The number of columns.
+    pub fn count(&self) -> usize {
+        self.columns.last().map_or(0, |last| last.end)
+    }
+
+    /// The same, rounded up to whole vectors.
     pub fn padded(&self) -> usize {
-        self.columns.last().map_or(0, |last| last.end.next_multiple_of(self.lanes))
+        self.count().next_multiple_of(self.lanes)
     }
 
     #[inline(always)]
@@ -60,6 +66,7 @@ impl Panels {
             start: start.wrapping_add(columns.start * depth),
             pitch: vectors * self.lanes,
             vectors,
+            bias: None,
         }
     }
 

@@ -6,10 +6,10 @@
 use std::ops::Range;
 
 use crate::geometry::Walk;
-use crate::kernels::fusion::{Source, Tile, padded_pitch};
+use crate::kernels::fusion::{Pixels, Source, Tile, padded_pitch, sweep_cycles};
 use crate::kernels::parallel::pieces;
-use crate::kernels::prefetch::Prefetch;
 use crate::kernels::simd::{LINE, Vector};
+use crate::kernels::traffic::{Region, Traffic};
 
 /// The cells that one axis is staged into.
 struct Cells {
@@ -28,8 +28,8 @@ impl Cells {
         offsets.sort_unstable();
         offsets.dedup();
         let positions = walk.phases[0].count;
-        if (positions - 1) * walk.source_step + walk.reach().len() <= positions * offsets.len() {
-            Self { offsets: walk.reach().collect(), step: walk.source_step, is_shared: true }
+        if (positions - 1) * walk.source_step + walk.reach.len() <= positions * offsets.len() {
+            Self { offsets: walk.reach.clone().collect(), step: walk.source_step, is_shared: true }
         } else {
             Self { step: offsets.len(), offsets, is_shared: false }
         }
@@ -79,6 +79,44 @@ impl Band {
             *staged += self.cells[0].count(positions.len()) * self.row_pitch;
             Some((image, positions, offset))
         })
+    }
+}
+
+/// Room for the lists of [`Patches::list`].
+#[derive(Default)]
+pub(super) struct Windows {
+    offsets: Vec<usize>,
+    /// The first target pixel of each row of windows.
+    rows: Vec<usize>,
+}
+
+/// The target pixels of a list of windows.
+#[derive(Clone, Copy)]
+pub(super) enum Targets<'a> {
+    From(usize),
+    /// Rows of `width` pixels, `step` apart, from each of `firsts`.
+    Rows {
+        firsts: &'a [usize],
+        width: usize,
+        step: usize,
+    },
+}
+
+impl Targets<'_> {
+    /// The pixels of as many of `windows`, from the first on, as are evenly spaced.
+    #[inline(always)]
+    pub fn run(self, windows: Range<usize>) -> Pixels {
+        match self {
+            Self::From(first) => (first + windows.start..first + windows.end).into(),
+            Self::Rows { firsts, width, step } => {
+                let (row, column) = (windows.start / width, windows.start % width);
+                Pixels {
+                    first: firsts[row] + column * step,
+                    step,
+                    count: windows.len().min(width - column),
+                }
+            }
+        }
     }
 }
 
@@ -168,9 +206,31 @@ impl Patches {
         (unit / size * rows.targets + unit % size * rows.target_step) * columns.targets
     }
 
-    /// Adds the source pixels that staging `units` would read, and staging those before did not.
     #[inline]
-    pub fn announce(&self, source: &Source, units: Range<usize>, prefetch: &mut Prefetch) {
+    pub fn targets(&self, units: &Range<usize>) -> Range<usize> {
+        self.first_target(units.start)..self.first_target(units.end)
+    }
+
+    /// The cycles that staging `channels` of `units` reports, leaving out a band's padding.
+    #[inline(always)]
+    pub fn cycles<V: Vector>(&self, _: V, units: &Range<usize>, channels: usize) -> usize {
+        match &self.band {
+            _ if self.is_direct => 0,
+            None => sweep_cycles(V::LANES, units.len(), channels),
+            Some(Band { cells, walks, .. }) => {
+                sweep_cycles(V::LANES, units.len() * cells[0].step, walks[1].sources * channels)
+            }
+        }
+    }
+
+    /// Announces the source pixels that staging `units` would read, and staging those before did not.
+    #[inline]
+    pub fn announce<'a>(
+        &self,
+        source: &Source<'a>,
+        (units, channels): (Range<usize>, Range<usize>),
+        traffic: &mut Traffic<'a>,
+    ) {
         let first_unread = |unit: usize| {
             let Some(band) = &self.band else { return unit };
             let ([rows, columns], size) = (&band.walks, band.units_per_image());
@@ -180,7 +240,15 @@ impl Patches {
             });
             (unit / size * rows.sources + read) * columns.sources
         };
-        source.announce(first_unread(units.start)..first_unread(units.end), prefetch);
+        source.announce(
+            Region::new(
+                first_unread(units.start)..first_unread(units.end),
+                channels,
+                self.channels,
+                1,
+            ),
+            traffic,
+        );
     }
 
     /// Readies `units`, and returns the address that the tables' offsets count from. `channels`
@@ -196,14 +264,16 @@ impl Patches {
         source: &Source,
         (units, channels): (Range<usize>, Range<usize>),
         staged: &mut [f32],
+        traffic: &mut Traffic,
     ) -> *const f32 {
-        let idle = &mut Prefetch::new();
         let Some(band) = &self.band else {
             if let (true, Some(data)) = (self.is_direct, source.as_plain()) {
                 return data[units.start * self.pitch + channels.start..].as_ptr();
             }
             // SAFETY: the caller's promise.
-            unsafe { source.fetch(v, (units, 1), channels, Tile::new(staged, self.pitch), idle) };
+            unsafe {
+                source.fetch(v, units.into(), channels, Tile::new(staged, self.pitch), traffic)
+            };
             return staged.as_ptr();
         };
         let [rows, columns] = &band.walks;
@@ -220,41 +290,46 @@ impl Patches {
                     let first = (image * rows.sources + row) * columns.sources + column;
                     let (pixels, to) = (first..first + run.len(), Tile::new(to, self.pitch));
                     // SAFETY: the walks yield real pixels only, and `to` has a cell for each.
-                    unsafe { source.fetch(v, (pixels, 1), 0..self.channels, to, idle) };
+                    unsafe { source.fetch(v, pixels.into(), 0..self.channels, to, traffic) };
                 }
             }
         }
         staged.as_ptr()
     }
 
-    /// Lists each window of `units` in one pair of phases: its offset and its target pixel.
+    /// The offsets and the target pixels of the windows of `units`, in one pair of phases.
     #[inline(always)]
-    pub fn list(
+    pub fn list<'a>(
         &self,
         phase: usize,
         units: Range<usize>,
-        [offsets, targets]: &mut [Vec<usize>; 2],
-    ) {
-        offsets.clear();
-        targets.clear();
+        windows: &'a mut Windows,
+    ) -> (&'a [usize], Targets<'a>) {
+        let Windows { offsets, rows: firsts } = windows;
         let Some(band) = &self.band else {
-            offsets.extend((0..units.len()).map(|pixel| pixel * self.pitch));
-            return targets.extend(units);
+            offsets.extend((offsets.len()..units.len()).map(|pixel| pixel * self.pitch));
+            return (&offsets[..units.len()], Targets::From(units.start));
         };
+        offsets.clear();
+        firsts.clear();
         let [rows, columns] = &band.walks;
         let down = &rows.phases[phase / columns.phases.len()];
         let across = &columns.phases[phase % columns.phases.len()];
-        let (cell_step, target_step) = (band.cells[1].step * self.pitch, columns.target_step);
-        for (image, positions, offset) in band.images(units) {
+        let cell_step = band.cells[1].step * self.pitch;
+        for (image, positions, offset) in band.images(units.clone()) {
             for position in positions.start..positions.end.min(down.count) {
-                let cell = (position - positions.start) * band.cells[0].step;
-                let offset = offset + cell * band.row_pitch;
-                let row = image * rows.targets + down.first + position * rows.target_step;
-                let target = row * columns.targets + across.first;
+                let offset =
+                    offset + (position - positions.start) * band.cells[0].step * band.row_pitch;
                 offsets.extend((0..across.count).map(|column| offset + column * cell_step));
-                targets.extend((0..across.count).map(|column| target + column * target_step));
+                let row = image * rows.targets + down.first + position * rows.target_step;
+                firsts.push(row * columns.targets + across.first);
             }
         }
+        let targets = match self.depths.len() {
+            1 => Targets::From(self.first_target(units.start)),
+            _ => Targets::Rows { firsts, width: across.count, step: columns.target_step },
+        };
+        (offsets, targets)
     }
 
     /// The units in a block of about `pixels` windows of one phase.

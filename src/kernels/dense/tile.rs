@@ -1,11 +1,13 @@
 //! The micro-kernel.
 //!
-//! A tile of up to 8 rows by 3 vectors stays in registers. Each step along the depth loads the
-//! right operand's vectors, broadcasts one left value for each row, and issues one prefetch.
+//! A tile of 8 rows by 3 vectors, 6 by 4 or less stays in registers. Each step along the depth loads the
+//! right operand's vectors and broadcasts one left value for each row.
 
-use crate::kernels::fusion::Tile;
-use crate::kernels::prefetch::Prefetch;
-use crate::kernels::simd::{Floats, Vector, outlined};
+use crate::kernels::fusion::Landing;
+use crate::kernels::simd::{Floats, Vector, outlined, times};
+use crate::kernels::traffic::Traffic;
+
+const STEPS_PER_TICK: usize = 16;
 
 /// The left operand: element `(i, k)` is at `start + rows[i] + depth[k]`.
 #[derive(Clone, Copy)]
@@ -21,30 +23,22 @@ pub(super) struct Right {
     pub start: *const f32,
     pub pitch: usize,
     pub vectors: usize,
+    /// Whole vectors that each row's sums start from.
+    pub bias: Option<*const f32>,
 }
 
-/// What the product is added to as it is stored.
-#[derive(Clone, Copy)]
-pub(super) enum Addend {
-    Nothing,
-    /// The same vectors for each row.
-    Bias(*const f32),
-    Destination,
-}
-
-/// Writes `left * right + addend` to `to`.
+/// Stores `left * right` to a landing of the given width.
 ///
 /// # Safety
-/// Every address that the operands describe is valid, as are the tile's rows. There are 1 to 8 rows
-/// and 1 to 3 vectors.
+/// Every address that the operands describe is valid, as are the landing's rows. The rows and vectors
+/// are those of a tile of [`Panels`](super::panels::Panels).
 #[inline(always)]
 pub(super) unsafe fn multiply<V: Vector>(
     v: V,
     left: Left,
     right: Right,
-    addend: Addend,
-    to: Tile,
-    prefetch: &mut Prefetch,
+    to: (Landing, usize),
+    traffic: &mut Traffic,
 ) {
     macro_rules! shapes {
         ($($rows:literal x $vectors:literal),*) => {
@@ -52,14 +46,14 @@ pub(super) unsafe fn multiply<V: Vector>(
                 $(($rows, $vectors) if const { ($rows + 1) * $vectors < V::REGISTERS } => {
                     // SAFETY: the caller's promise.
                     outlined!(v, unsafe {
-                        multiply_tile::<V, $rows, $vectors>(v, left, right, addend, to, prefetch)
+                        multiply_tile::<V, $rows, $vectors>(v, left, right, to, traffic)
                     })
                 })*
                 _ => unreachable!("panels are cut to fit the registers"),
             }
         };
     }
-    shapes!(8 x 3, 8 x 2, 8 x 1, 6 x 3, 6 x 2, 6 x 1, 4 x 3, 4 x 2, 4 x 1, 2 x 3, 2 x 2, 2 x 1)
+    shapes!(6 x 4, 4 x 4, 2 x 4, 8 x 3, 8 x 2, 8 x 1, 6 x 3, 6 x 2, 6 x 1, 4 x 3, 4 x 2, 4 x 1, 2 x 3, 2 x 2, 2 x 1)
 }
 
 #[inline(always)]
@@ -68,60 +62,48 @@ unsafe fn multiply_tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
     v: V,
     left: Left,
     right: Right,
-    addend: Addend,
-    to: Tile,
-    prefetch: &mut Prefetch,
+    (to, width): (Landing, usize),
+    traffic: &mut Traffic,
 ) {
-    // An odd count computes and stores its last row twice.
+    // An odd count computes its last row twice.
     let count = left.rows.len();
     let mut rows = [left.start; ROWS];
     let mut sums: [[Floats<V>; VECTORS]; ROWS] = [[v.zero(); VECTORS]; ROWS];
-    let (mut depth, mut next_right) = (left.depth, right.start);
+    let mut next_right = right.start;
     // SAFETY: the promise of `multiply`'s caller, and `count` is `ROWS` or one less.
     unsafe {
         for row in 0..ROWS {
             let index = if row + 1 < ROWS { row } else { count - 1 };
             rows[row] = left.start.add(*left.rows.get_unchecked(index));
         }
-        while !depth.is_empty() {
-            let mut stretch = prefetch.take(depth.len());
-            let now;
-            (now, depth) = depth.split_at_unchecked(stretch.steps);
-            for &offset in now {
-                stretch.step(v);
+        if let Some(bias) = right.bias {
+            for column in 0..VECTORS {
+                let bias = v.load(bias.add(column * V::LANES));
+                for sums in &mut sums {
+                    sums[column] = bias;
+                }
+            }
+        }
+        for steps in left.depth.chunks(STEPS_PER_TICK) {
+            traffic.tick(v, steps.len() * ROWS * VECTORS / 2);
+            let mut offset = steps.as_ptr();
+            times!(steps.len(), {
                 let mut vectors = [v.zero(); VECTORS];
                 for column in 0..VECTORS {
                     vectors[column] = v.load(next_right.add(column * V::LANES));
                 }
-                next_right = next_right.wrapping_add(right.pitch);
+                let at = *offset;
+                (offset, next_right) = (offset.add(1), next_right.wrapping_add(right.pitch));
                 for row in 0..ROWS {
-                    let value = v.splat(*rows[row].add(offset));
+                    let value = v.splat(*rows[row].add(at));
                     for column in 0..VECTORS {
                         sums[row][column] =
                             v.pin(value.mul_add(vectors[column], sums[row][column]));
                     }
                 }
-            }
+            });
         }
-        let added = match addend {
-            Addend::Nothing => None,
-            Addend::Bias(bias) => Some(Tile { start: bias.cast_mut(), pitch: 0 }),
-            Addend::Destination => Some(to),
-        };
-        if let Some(added) = added {
-            for row in 0..ROWS {
-                let index = if row + 1 < ROWS { row } else { count - 1 };
-                for column in 0..VECTORS {
-                    sums[row][column] =
-                        sums[row][column] + v.load(added.at(index, column * V::LANES));
-                }
-            }
-        }
-        for row in 0..ROWS {
-            let index = if row + 1 < ROWS { row } else { count - 1 };
-            for column in 0..VECTORS {
-                sums[row][column].store(to.at(index, column * V::LANES));
-            }
-        }
+        let rows = if count == ROWS { ROWS } else { ROWS - 1 };
+        to.store(v, sums, [0, 0], (rows, v.lanes(width - (VECTORS - 1) * V::LANES)));
     }
 }

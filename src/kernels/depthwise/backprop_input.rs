@@ -1,7 +1,7 @@
 //! The input gradient. The window slides over the output gradient, with its own taps for each
 //! remainder of the input position modulo the stride, so nothing is scattered.
 
-use super::pack;
+use super::packing::pack;
 use super::sweep::{Accumulation, Correlation, Sweep};
 use crate::geometry::Geometry;
 use crate::kernels::convolution::{FilterGrad, InputGrad};
@@ -16,11 +16,12 @@ pub fn backprop_input(
     InputGrad { filter, sink }: InputGrad,
     mut filter_grad: Option<FilterGrad>,
 ) -> Sums {
-    let packed = &pack(simd, geometry, filter, None);
+    let walks = geometry.backward_walks();
+    let packed = &pack(simd, geometry, &walks[1], filter, None);
     let folded = geometry.out_channels / geometry.in_channels;
     let accumulation = filter_grad
         .as_mut()
         .map(|grad| Accumulation { fixed: &grad.input, filter_grad: grad.destination });
-    let sweep = Sweep::new(geometry, geometry.backward_walks(), output_grad);
+    let sweep = Sweep::new(geometry, walks, output_grad);
     sweep.run(simd, Some((Correlation { packed, bias: None, folded }, sink)), accumulation)
 }

@@ -8,7 +8,9 @@ mod backprop_input;
 mod block;
 mod fold;
 mod forward;
+mod packing;
 mod sweep;
+mod task;
 
 pub(super) use backprop_filter::backprop_filter;
 pub(super) use backprop_input::backprop_input;

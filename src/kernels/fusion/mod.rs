@@ -5,6 +5,7 @@
 //! Both see a tensor as pixels of `channels` floats, and both mask their channel tails.
 
 mod activation;
+mod landing;
 mod pending;
 mod rows;
 mod sink;
@@ -14,12 +15,34 @@ mod writer;
 
 pub use activation::Activation;
 pub(crate) use activation::each_activation;
+pub(crate) use landing::Landing;
 pub(crate) use pending::{NormGradient, Pending, PerChannel};
 pub(crate) use rows::Rows;
 pub(crate) use sink::{Finish, Sink};
 pub(crate) use source::{PerImage, Source, Transform};
 pub(crate) use sums::Sums;
 pub(crate) use writer::Writer;
+
+/// Evenly spaced pixels of a tensor.
+#[derive(Clone, Copy)]
+pub(crate) struct Pixels {
+    pub first: usize,
+    pub step: usize,
+    pub count: usize,
+}
+
+impl From<std::ops::Range<usize>> for Pixels {
+    #[inline(always)]
+    fn from(pixels: std::ops::Range<usize>) -> Self {
+        Self { first: pixels.start, step: 1, count: pixels.len() }
+    }
+}
+
+/// The cycles that a fetch or a put of this size reports to its traffic.
+#[inline(always)]
+pub(crate) fn sweep_cycles(lanes: usize, pixels: usize, channels: usize) -> usize {
+    2 * pixels * channels.div_ceil(lanes)
+}
 
 /// A block of scratch memory: rows `pitch` floats apart, with room for whole vectors.
 #[derive(Clone, Copy)]
@@ -36,6 +59,12 @@ impl Tile {
     #[inline(always)]
     pub fn at(self, row: usize, column: usize) -> *mut f32 {
         self.start.wrapping_add(row * self.pitch + column)
+    }
+
+    /// The rows of `pixels`, from `column` on, where this tile has a row for every pixel.
+    #[inline(always)]
+    pub fn of(self, pixels: Pixels, column: usize) -> Self {
+        Self { start: self.at(pixels.first, column), pitch: self.pitch * pixels.step }
     }
 
     /// The part from `row` and `column` on.

@@ -1,9 +1,9 @@
 use std::ops::Range;
 
-use super::{Source, Tile, padded_pitch};
+use super::{Source, Tile, padded_pitch, sweep_cycles};
 use crate::kernels::memory::Buffer;
-use crate::kernels::prefetch::Prefetch;
-use crate::kernels::simd::Vector;
+use crate::kernels::simd::{LINE, Vector};
+use crate::kernels::traffic::{Region, Traffic};
 
 /// The image rows under a sliding window, as plain values.
 ///
@@ -12,76 +12,96 @@ use crate::kernels::simd::Vector;
 pub(crate) struct Rows<'a> {
     source: &'a Source<'a>,
     width: usize,
+    /// The columns that are read.
+    columns: Range<usize>,
     /// Copies of each channel, side by side.
     repeats: usize,
     /// Floats from one pixel to the next.
     pub pitch: usize,
+    slot_len: usize,
     ring: Option<Buffer>,
     /// The row in each slot of the ring.
     held: Vec<usize>,
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(source: &'a Source<'a>, width: usize, span: usize, repeats: usize) -> Self {
+    /// The window spans `span` rows, and at most `widest` columns are read at a time.
+    pub fn new(
+        source: &'a Source<'a>,
+        width: usize,
+        [span, widest]: [usize; 2],
+        repeats: usize,
+    ) -> Self {
         let is_direct = source.as_plain().is_some() && repeats == 1;
         let channels = source.channels() * repeats;
         let pitch = if is_direct || repeats > 1 { channels } else { padded_pitch(channels) };
-        let mut rows = Self { source, width, repeats, pitch, ring: None, held: Vec::new() };
+        let slot_len = padded_pitch(widest * pitch + LINE);
+        let mut rows = Self {
+            source,
+            width,
+            columns: 0..widest,
+            repeats,
+            pitch,
+            slot_len,
+            ring: None,
+            held: Vec::new(),
+        };
         if !is_direct {
             // One more slot takes a row before its channels are repeated.
-            rows.ring = Some(Buffer::scratch((span + 1) * rows.slot_len()));
+            rows.ring = Some(Buffer::scratch((span + 1) * slot_len));
             rows.held = vec![usize::MAX; span];
         }
         rows
     }
 
-    #[inline(always)]
-    fn slot_len(&self) -> usize {
-        padded_pitch(self.width * self.pitch + crate::kernels::simd::LINE)
+    /// Moves on to other columns.
+    #[inline]
+    pub fn read_columns(&mut self, columns: Range<usize>) {
+        assert!(columns.end <= self.width && columns.len() * self.pitch + LINE <= self.slot_len);
+        self.columns = columns;
+        self.held.fill(usize::MAX);
     }
 
-    /// Whether a whole vector can be loaded at any channel.
+    /// The cycles that fetching one row reports.
     #[inline(always)]
-    pub fn is_padded(&self) -> bool {
-        self.ring.is_some()
-    }
-
-    /// The prefetch ticks in fetching one row.
-    #[inline(always)]
-    pub fn ticks<V: Vector>(&self) -> usize {
-        let is_ticking = self.ring.is_some() && self.repeats == 1;
-        if is_ticking { Source::ticks::<V>(self.width, self.source.channels()) } else { 0 }
+    pub fn cycles<V: Vector>(&self) -> usize {
+        if self.ring.is_some() {
+            sweep_cycles(V::LANES, 1, self.columns.len() * self.source.channels())
+        } else {
+            0
+        }
     }
 
     #[inline]
-    pub fn announce(&self, rows: Range<usize>, prefetch: &mut Prefetch) {
-        self.source.announce(rows.start * self.width..rows.end * self.width, prefetch);
+    pub fn announce(&self, [rows, columns]: [Range<usize>; 2], traffic: &mut Traffic<'a>) {
+        self.source
+            .announce(Region::new(rows, columns, self.width, self.source.channels()), traffic);
     }
 
-    /// The first pixel of `row`. It stays valid until a row a whole span away is asked for.
+    /// Where column 0 of `row` would be. It stays valid until a row a whole span away is asked for.
     #[inline(always)]
-    pub fn get<V: Vector>(&mut self, v: V, row: usize, prefetch: &mut Prefetch) -> *const f32 {
-        let (pixels, channels) = (row * self.width..(row + 1) * self.width, self.source.channels());
+    pub fn get<V: Vector>(&mut self, v: V, row: usize, traffic: &mut Traffic) -> *const f32 {
+        let (first, channels) = (row * self.width, self.source.channels());
+        let pixels = first + self.columns.start..first + self.columns.end;
         assert!(pixels.end <= self.source.pixels());
-        let slot_len = self.slot_len();
         let Some(ring) = &mut self.ring else {
             let data = self.source.as_plain().expect("only a plain source has no ring");
-            return data.as_ptr().wrapping_add(pixels.start * channels);
+            return data.as_ptr().wrapping_add(first * channels);
         };
-        let (slots, slot) = (Tile::new(ring, slot_len), row % self.held.len());
+        let (slots, slot) = (Tile::new(ring, self.slot_len), row % self.held.len());
         let start = slots.at(slot, 0);
         if std::mem::replace(&mut self.held[slot], row) != row {
             let spare = Tile { start: slots.at(self.held.len(), 0), pitch: channels };
             let to = if self.repeats == 1 { Tile { start, pitch: self.pitch } } else { spare };
             // SAFETY: the row is in the source, and a slot has room for it and a vector more.
             unsafe {
-                self.source.fetch(v, (pixels, 1), 0..channels, to, prefetch);
+                self.source.fetch(v, pixels.into(), 0..channels, to, traffic);
                 if self.repeats > 1 {
-                    repeat_each(v, spare.start, self.width * channels, self.repeats, start);
+                    repeat_each(v, spare.start, self.columns.len() * channels, self.repeats, start);
                 }
             }
         }
-        start
+        start.wrapping_sub(self.columns.start * self.pitch)
     }
 }
 

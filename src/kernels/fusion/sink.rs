@@ -5,9 +5,10 @@ use super::{Activation, Pending, Sums, Writer};
 use crate::kernels::parallel::Disjoint;
 use crate::kernels::simd::Simd;
 use crate::kernels::stream::{MIN_STREAMED_BYTES, Stream};
+use crate::kernels::traffic::Traffic;
 
 /// The most pixels that one task should sum in 32 bits.
-const PIXELS_PER_SUM: usize = 16_384;
+const PIXELS_PER_SUM: usize = 4096;
 
 /// What happens to each value on its way out.
 #[derive(Clone, Copy)]
@@ -58,6 +59,12 @@ impl<'a> Sink<'a> {
         self.channels == channels && self.len == pixels * channels
     }
 
+    /// The same sink with `count` pixels to each of its own, if it does nothing by channel.
+    pub fn merging_pixels(self, count: usize) -> Result<Self, Self> {
+        let is_uniform = matches!(self.finish, Finish::Activate(_));
+        if is_uniform { Ok(Self { channels: count * self.channels, ..self }) } else { Err(self) }
+    }
+
     /// `parts`, or more if that many would make the sums too long.
     pub fn parts_for(&self, parts: usize) -> usize {
         match self.finish {
@@ -90,8 +97,8 @@ pub(crate) struct SharedSink<'a> {
 }
 
 impl SharedSink<'_> {
-    /// The writer for `channels` of `part`, which starts at `first_pixel` and will open spans of at
-    /// most `longest_span` pixels.
+    /// The writer for `channels` of `part`, which will open spans of at
+    /// most `longest_span` pixels. If it streams, it does so through `traffic`.
     ///
     /// # Safety
     /// No other writer has these pixels and channels. `channels` starts on a multiple of a line.
@@ -100,14 +107,14 @@ impl SharedSink<'_> {
         &self,
         part: usize,
         channels: Range<usize>,
-        first_pixel: usize,
         longest_span: usize,
+        traffic: &mut Traffic,
     ) -> Writer<'_> {
         let origin = self.destination.as_ref().map_or(std::ptr::null_mut(), |to| to.at(0));
         let streams = !origin.is_null()
             && channels.len() == self.channels
             && 4 * self.len >= MIN_STREAMED_BYTES;
-        let [start, longest] = [first_pixel, longest_span].map(|pixels| pixels * self.channels);
+        traffic.stream = streams.then(|| Stream::new(origin, longest_span * self.channels));
         Writer {
             origin,
             len: self.len,
@@ -119,7 +126,6 @@ impl SharedSink<'_> {
                 .sums
                 .as_ref()
                 .map_or(std::ptr::null_mut(), |sums| unsafe { sums.claim(part, channels) }),
-            stream: streams.then(|| Stream::new(origin, start, longest)),
         }
     }
 

@@ -5,13 +5,13 @@
 
 use std::ops::Range;
 
-use super::{NormGradient, Pending, Tile, each_activation};
+use super::{NormGradient, Pending, Pixels, Tile, each_activation, sweep_cycles};
 use crate::kernels::parallel::pieces;
-use crate::kernels::prefetch::Prefetch;
-use crate::kernels::simd::{Floats, Lanes, Vector, outlined};
+use crate::kernels::simd::{Vector, each_vector, outlined, times};
+use crate::kernels::traffic::{Region, Traffic};
 
 /// Pixels that one set of coefficients serves.
-const GROUP: usize = 8;
+const GROUP: usize = 16;
 
 /// What the stored values stand for.
 #[derive(Clone, Copy)]
@@ -88,27 +88,17 @@ impl<'a> Source<'a> {
         matches!((self.transform, self.per_image), (Transform::Plain, None)).then_some(self.data)
     }
 
-    /// Adds what a fetch of `pixels` would read.
+    /// Tells `traffic` what a fetch of `region` will read.
     #[inline]
-    pub fn announce(&self, pixels: Range<usize>, prefetch: &mut Prefetch) {
-        let end = pixels.end.min(self.pixels) * self.channels;
-        let range = (pixels.start * self.channels).min(end)..end;
+    pub fn announce(&self, region: Region, traffic: &mut Traffic<'a>) {
+        traffic.expect(self.data, region);
         if let Transform::NormGradient(_, input) = self.transform {
-            prefetch.add(input[range.clone()].as_ptr(), range.len());
-        }
-        if let Some(data) = self.data.get(range) {
-            prefetch.add(data.as_ptr(), data.len());
+            traffic.expect(input, region);
         }
     }
 
-    /// The prefetch ticks in a fetch of this size.
-    #[inline(always)]
-    pub fn ticks<V: Vector>(pixels: usize, channels: usize) -> usize {
-        pixels.div_ceil(GROUP) * channels.div_ceil(V::LANES)
-    }
-
-    /// Writes `channels` of the pixels `pixels.step_by(step)` to the rows of `to`. Where the pitch
-    /// has room, the last vector of each row is written whole.
+    /// Writes `channels` of `pixels` to the rows of `to`. Where the pitch has room, the last vector
+    /// of each row is written whole.
     ///
     /// # Safety
     /// The pixels and channels are in the tensor, and `to` has room for them.
@@ -116,119 +106,139 @@ impl<'a> Source<'a> {
     pub unsafe fn fetch<V: Vector>(
         &self,
         v: V,
-        (pixels, step): (Range<usize>, usize),
+        pixels: Pixels,
         channels: Range<usize>,
         to: Tile,
-        prefetch: &mut Prefetch,
+        traffic: &mut Traffic,
     ) {
-        outlined!(v, {
-            if let (Some(data), 1) = (self.as_plain(), step)
-                && to.pitch == self.channels
-                && !channels.len().is_multiple_of(V::LANES)
-                && channels.len() == self.channels
-            {
-                let run = &data[pixels.start * self.channels..pixels.end * self.channels];
-                // SAFETY: the rows of `to` are as tight as the tensor's.
-                return unsafe { to.start.copy_from_nonoverlapping(run.as_ptr(), run.len()) };
-            }
-            let is_roomy = to.pitch >= channels.len().next_multiple_of(V::LANES);
-            let (mut pixel, mut to) = (pixels.start, to);
-            while pixel < pixels.end {
-                let (image, end) = match self.per_image {
-                    Some(PerImage { pixels: size, .. }) => {
-                        (pixel / size, pixels.end.min((pixel / size + 1) * size))
-                    }
-                    None => (0, pixels.end),
-                };
-                let left = if step == 1 { end - pixel } else { (end - pixel).div_ceil(step) };
-                let count = left.min(GROUP);
-                for vector in pieces(channels.clone(), V::LANES) {
-                    prefetch.tick(v);
-                    let lanes = v.lanes(vector.len());
-                    let column = Column {
-                        first: pixel * self.channels + vector.start,
-                        pitch: step * self.channels,
-                        count,
-                        to: to.from(0, vector.start - channels.start),
-                        written: if is_roomy { v.lanes(V::LANES) } else { lanes },
-                    };
-                    // SAFETY: the column is within the ranges that the caller vouches for.
-                    unsafe { self.fetch_column(v, column, lanes, vector.start, image) };
-                }
-                (pixel, to) = (pixel + count * step, to.from(count, 0));
-            }
-        })
-    }
-
-    #[inline(always)]
-    unsafe fn fetch_column<V: Vector>(
-        &self,
-        v: V,
-        column: Column<V>,
-        lanes: Lanes<V>,
-        channel: usize,
-        image: usize,
-    ) {
-        let data = self.data.as_ptr();
-        // SAFETY: the constructors checked every array's length against the tensor's, and the
-        // column lies in the tensor.
+        let from = Tile { start: self.data.as_ptr().cast_mut(), pitch: self.channels }
+            .of(pixels, channels.start);
+        let (count, width) = (pixels.count, channels.len());
+        // SAFETY: the constructors checked every array's length against the tensor's, and the rest
+        // is the caller's promise.
         unsafe {
             match self.transform {
-                Transform::Zero => fill!(column, |_, _| v.zero()),
-                Transform::Plain => fill!(column, |at, _| lanes.load(data.add(at))),
+                Transform::Plain if from.pitch == width && to.pitch == width => {
+                    copy(v, from.start, to.start, count * width, traffic)
+                }
+                Transform::Plain => {
+                    fill!(v, (from, to, count, channels), traffic, |_, lanes, at| lanes.load(at))
+                }
+                Transform::Zero => {
+                    fill!(v, (from, to, count, channels), traffic, |_, _lanes, _| v.zero())
+                }
                 Transform::Activate(pending) => {
-                    let scale = pending.scale.load(v, channel);
-                    let shift = pending.shift.load(v, channel);
                     let activation = pending.activation;
                     each_activation!(
                         activation,
-                        fill!(column, |at, _| activation
-                            .apply(lanes.load(data.add(at)).mul_add(scale, shift)))
+                        fill!(v, (from, to, count, channels), traffic, |channel, lanes, at| {
+                            let (scale, shift) = (pending.scale.load(v, channel), pending.shift.load(v, channel));
+                            => activation.apply(lanes.load(at).mul_add(scale, shift))
+                        })
                     )
                 }
                 Transform::NormGradient(norm, input) => {
-                    let (scale, slope) = (norm.scale.load(v, channel), norm.slope.load(v, channel));
-                    let (mean, offset) = (norm.mean.load(v, channel), norm.offset.load(v, channel));
-                    let input = input.as_ptr();
-                    fill!(column, |at, _| {
-                        let correction = (lanes.load(input.add(at)) - mean).mul_add(slope, offset);
-                        lanes.load(data.add(at)).mul_add(scale, correction)
+                    let to_input = input.as_ptr().addr().wrapping_sub(self.data.as_ptr().addr());
+                    fill!(v, (from, to, count, channels), traffic, |channel, lanes, at| {
+                        let (scale, slope) = (norm.scale.load(v, channel), norm.slope.load(v, channel));
+                        let (mean, offset) = (norm.mean.load(v, channel), norm.offset.load(v, channel));
+                        => {
+                            let y = lanes.load(input.as_ptr().with_addr(at.addr().wrapping_add(to_input)));
+                            lanes.load(at).mul_add(scale, (y - mean).mul_add(slope, offset))
+                        }
                     })
                 }
             }
-            if let Some(PerImage { gate, offset, .. }) = self.per_image {
-                let at = image * self.channels + channel;
-                let mut factors = [v.splat(1.0), v.zero()];
-                for (factor, given) in factors.iter_mut().zip([gate, offset]) {
-                    if let Some(given) = given {
-                        *factor = lanes.load(given.as_ptr().add(at));
-                    }
-                }
-                fill!(column, |_, to| column.written.load(to).mul_add(factors[0], factors[1]))
+            if let Some(per_image) = self.per_image {
+                per_image.apply(v, pixels, (channels, self.channels), to);
             }
         }
     }
 }
 
-/// One vector of channels over a group of pixels.
-#[derive(Clone, Copy)]
-struct Column<V: Vector> {
-    first: usize,
-    pitch: usize,
-    count: usize,
-    to: Tile,
-    written: Lanes<V>,
+impl PerImage<'_> {
+    /// Applies it in place to a fetched tile. `all` is the tensor's number of channels.
+    #[inline(always)]
+    unsafe fn apply<V: Vector>(
+        self,
+        v: V,
+        pixels: Pixels,
+        (channels, all): (Range<usize>, usize),
+        tile: Tile,
+    ) {
+        let mut done = 0;
+        while done < pixels.count {
+            let first = pixels.first + done * pixels.step;
+            let image = first / self.pixels;
+            let count =
+                ((image + 1) * self.pixels - first).div_ceil(pixels.step).min(pixels.count - done);
+            let (rows, channels, idle) =
+                (tile.from(done, 0), channels.clone(), &mut Traffic::new());
+            // SAFETY: the factors have this image's channels, and the rows were just written.
+            unsafe {
+                fill!(v, (rows, rows, count, channels), idle, |channel, lanes, at| {
+                    let mut factors = [v.splat(1.0), v.zero()];
+                    let () = for (factor, given) in factors.iter_mut().zip([self.gate, self.offset]) {
+                        if let Some(given) = given {
+                            *factor = lanes.load(given.as_ptr().add(image * all + channel));
+                        }
+                    };
+                    => lanes.load(at).mul_add(factors[0], factors[1])
+                });
+            }
+            done += count;
+        }
+    }
 }
 
-/// Stores `$value` for each pixel of a [`Column`], given its index in the tensor and its place in
-/// the tile.
-macro_rules! fill {
-    ($column:ident, |$at:pat_param, $to:pat_param| $value:expr) => {
-        for row in 0..$column.count {
-            let ($at, $to) = ($column.first + row * $column.pitch, $column.to.at(row, 0));
-            let value: Floats<_> = $value;
-            $column.written.store(value, $column.to.at(row, 0));
+/// # Safety
+/// Both pointers are valid for `len` floats.
+#[inline(always)]
+pub(super) unsafe fn copy<V: Vector>(
+    v: V,
+    from: *const f32,
+    to: *mut f32,
+    len: usize,
+    traffic: &mut Traffic,
+) {
+    outlined!(
+        v,
+        for run in pieces(0..len, GROUP * V::LANES) {
+            traffic.tick(v, sweep_cycles(V::LANES, 1, run.len()));
+            // SAFETY: the caller's promise.
+            each_vector!(v, run, |at, lanes| unsafe {
+                lanes.store(lanes.load(from.add(at)), to.add(at))
+            });
         }
+    )
+}
+
+/// Stores a value to each vector of `$count` rows of `$to`, given the same place in `$from`. The
+/// statements before the arrow run once for each group of rows.
+macro_rules! fill {
+    ($v:ident, ($from:ident, $to:ident, $count:ident, $channels:ident), $traffic:ident,
+     |$channel:pat_param, $lanes:ident, $at:pat_param| { $(let $name:pat = $init:expr;)* => $value:expr }) => {{
+        let (channels, traffic) = ($channels.clone(), &mut *$traffic);
+        outlined!($v, {
+            let is_roomy = $to.pitch >= channels.len().next_multiple_of($v.width());
+            for rows in pieces(0..$count, GROUP) {
+                each_vector!($v, 0..channels.len(), |column, $lanes| {
+                    traffic.tick($v, sweep_cycles(V::LANES, rows.len(), 1));
+                    let $channel = channels.start + column;
+                    $(let $name = $init;)*
+                    let written = if is_roomy { $v.lanes($v.width()) } else { $lanes };
+                    let (mut from, mut to) = ($from.at(rows.start, column), $to.at(rows.start, column));
+                    times!(rows.len(), {
+                        let $at = from.cast_const();
+                        written.store($v.pin($value), to);
+                        (from, to) = (from.wrapping_add($from.pitch), to.wrapping_add($to.pitch));
+                    })
+                })
+            }
+        })
+    }};
+    ($v:ident, $places:tt, $traffic:ident, |$channel:pat_param, $lanes:ident, $at:pat_param| $value:expr) => {
+        fill!($v, $places, $traffic, |$channel, $lanes, $at| { => $value })
     };
 }
 

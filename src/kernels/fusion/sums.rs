@@ -1,8 +1,9 @@
 use std::ops::Range;
 
+use super::Tile;
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::Disjoint;
-use crate::kernels::simd::{LINE, Simd, vectorized};
+use crate::kernels::simd::{Floats, LINE, Simd, Vector, vectorized};
 
 /// Two sums for each channel. The sink's [`Finish`](super::Finish) says of what.
 #[derive(Clone, Default)]
@@ -21,6 +22,53 @@ pub(super) struct Accumulator {
     pub second: [f32; LINE],
     pub pivot: [f32; LINE],
     pub count: [f32; LINE],
+}
+
+impl Accumulator {
+    /// The lanes from `channel` on, in a part whose accumulators start at `first`.
+    #[inline(always)]
+    pub fn lanes(first: *mut Self, channel: usize) -> AccumulatorLanes {
+        AccumulatorLanes(first.wrapping_add(channel / LINE).wrapping_byte_add(4 * (channel % LINE)))
+    }
+}
+
+/// An [`Accumulator`] moved along so that its fields start at one vector's lanes. Its methods are
+/// for the task that has claimed it.
+#[derive(Clone, Copy)]
+pub(super) struct AccumulatorLanes(*mut Accumulator);
+
+impl AccumulatorLanes {
+    /// Counts the `rows` of `tile`, and gives the pivot: the mean of the first rows ever counted.
+    #[inline(always)]
+    pub unsafe fn pivot<V: Vector>(self, v: V, tile: Tile, rows: usize) -> Floats<V> {
+        // SAFETY: the lanes are in the accumulator, and the caller's tile has these rows.
+        unsafe {
+            let [pivot, count]: [*mut f32; 2] =
+                [(&raw mut (*self.0).pivot).cast(), (&raw mut (*self.0).count).cast()];
+            let added = v.splat(rows as i32 as f32);
+            if *count == 0.0 {
+                let mut sum = v.zero();
+                for row in 0..rows {
+                    sum = sum + v.load(tile.at(row, 0));
+                }
+                (sum / added).store(pivot);
+            }
+            (v.load(count) + added).store(count);
+            v.load(pivot)
+        }
+    }
+
+    #[inline(always)]
+    pub unsafe fn add<V: Vector>(self, first: Floats<V>, second: Floats<V>) {
+        // SAFETY: the lanes are in the accumulator.
+        unsafe {
+            for (field, sum) in
+                [(&raw mut (*self.0).first, first), (&raw mut (*self.0).second, second)]
+            {
+                (sum.v.load(field.cast()) + sum).store(field.cast());
+            }
+        }
+    }
 }
 
 const ACCUMULATOR_LEN: usize = size_of::<Accumulator>() / 4;

@@ -6,11 +6,9 @@
 use std::ops::Range;
 
 use super::sums::Accumulator;
-use super::{Activation, Finish, Tile, each_activation};
-use crate::kernels::parallel::pieces;
-use crate::kernels::prefetch::Prefetch;
-use crate::kernels::simd::{LINE, Vector, outlined};
-use crate::kernels::stream::Stream;
+use super::{Activation, Finish, Landing, Pixels, Tile, each_activation, sweep_cycles};
+use crate::kernels::simd::{Vector, each_vector, outlined, times};
+use crate::kernels::traffic::{Region, Traffic};
 
 pub(crate) struct Writer<'a> {
     /// Where element 0 of the tensor is, or would be, written. Null if values are discarded.
@@ -20,180 +18,178 @@ pub(crate) struct Writer<'a> {
     pub(super) addend: Option<&'a [f32]>,
     pub(super) finish: Finish<'a>,
     pub(super) sums: *mut Accumulator,
-    pub(super) stream: Option<Stream>,
 }
 
-impl Writer<'_> {
-    /// Adds what writing `pixels` would touch, beyond the buffer of a gradient's finish.
+impl<'a> Writer<'a> {
+    /// Tells `traffic` what writing `region` will touch, beyond the buffer of a gradient's finish.
     #[inline]
-    pub fn announce(&self, pixels: Range<usize>, prefetch: &mut Prefetch) {
-        let start = pixels.start * self.channels;
-        let len = (pixels.end * self.channels).min(self.len).saturating_sub(start);
-        if self.stream.is_none() && !self.origin.is_null() {
-            prefetch.add(self.origin.wrapping_add(start), len);
-        }
+    pub fn announce(&self, region: Region, traffic: &mut Traffic<'a>) {
         if let Some(addend) = self.addend {
-            prefetch.add(addend.as_ptr().wrapping_add(start), len);
+            traffic.expect(addend, region);
+        }
+        if traffic.stream.is_none() && !self.origin.is_null() {
+            // SAFETY: this is the destination, which outlives the writer.
+            unsafe {
+                traffic.expect_raw(std::ptr::slice_from_raw_parts(self.origin, self.len), region)
+            };
         }
     }
 
     /// As [`Self::announce`], for a kernel that does not read the finish's buffer itself.
     #[inline]
-    pub fn announce_with_finish(&self, pixels: Range<usize>, prefetch: &mut Prefetch) {
+    pub fn announce_with_finish(&self, region: Region, traffic: &mut Traffic<'a>) {
         if let Finish::Gradient(_, buffer) = self.finish {
-            super::Source::plain(buffer, self.channels).announce(pixels.clone(), prefetch);
+            traffic.expect(buffer, region);
         }
-        self.announce(pixels, prefetch);
+        self.announce(region, traffic);
     }
 
-    /// Opens the span from the end of the last one up to pixel `end`.
+    /// Closes the last span of pixels, and opens the next.
     ///
     /// # Safety
-    /// The span is this writer's, and the last one has been written in full.
+    /// The span is this writer's, the last one has been written in full, and `traffic` is the one
+    /// that the writer was made with.
     #[inline(always)]
-    pub unsafe fn open<V: Vector>(&mut self, v: V, end: usize) {
-        if let Some(stream) = &mut self.stream {
+    pub unsafe fn open<V: Vector>(&mut self, v: V, span: Range<usize>, traffic: &mut Traffic) {
+        if let Some(stream) = &mut traffic.stream {
             // SAFETY: the caller's promise.
-            self.origin = unsafe { stream.open(v, end * self.channels) };
+            self.origin =
+                unsafe { stream.open(v, span.start * self.channels..span.end * self.channels) };
         }
     }
 
     /// # Safety
-    /// The last span has been written in full.
+    /// As for [`Self::open`].
     #[inline(always)]
-    pub unsafe fn close<V: Vector>(self, v: V) {
-        if let Some(stream) = self.stream {
+    pub unsafe fn close<V: Vector>(&mut self, v: V, traffic: &mut Traffic) {
+        if let Some(stream) = traffic.stream.take() {
             // SAFETY: the caller's promise.
             unsafe { stream.finish(v) };
         }
     }
 
-    /// Where element 0 would be written, if a kernel may store its results to the open span itself.
-    /// It then reports them to [`Self::wrote`].
+    /// The way for a kernel to store its results to the open span itself, if the finish is one that
+    /// it can do in registers.
     #[inline(always)]
-    pub fn direct(&self) -> Option<*mut f32> {
-        let is_plain = matches!(self.finish, Finish::Activate(Activation::Identity));
-        (is_plain && self.addend.is_none() && !self.origin.is_null()).then_some(self.origin)
+    pub fn direct(&self) -> Option<Landing> {
+        let clamp = match self.finish {
+            _ if self.origin.is_null() => return None,
+            Finish::Activate(Activation::Identity) => None,
+            Finish::Activate(Activation::Relu) => Some([0.0, f32::INFINITY]),
+            Finish::Activate(Activation::Relu6) => Some([0.0, 6.0]),
+            _ => return None,
+        };
+        let rows = |start: *const f32| Tile { start: start.cast_mut(), pitch: self.channels };
+        Some(Landing {
+            to: rows(self.origin),
+            addend: self.addend.map(|addend| rows(addend.as_ptr())),
+            clamp,
+        })
     }
 
-    /// Streams out as many floats as were just written.
-    #[inline(always)]
-    pub fn wrote<V: Vector>(&mut self, v: V, floats: usize) {
-        if let Some(stream) = &mut self.stream {
-            stream.drain(v, floats);
-        }
-    }
-
-    /// Writes the rows of `tile` to every channel of `pixels`.
-    ///
-    /// # Safety
-    /// As for [`Self::put`].
-    #[inline(always)]
-    pub unsafe fn put_run<V: Vector>(&mut self, v: V, tile: Tile, pixels: Range<usize>) {
-        const GROUP: usize = 8;
-        for group in pieces(pixels.clone(), GROUP) {
-            let targets: [usize; GROUP] = std::array::from_fn(|row| group.start + row);
-            for channels in pieces(0..self.channels, 4 * LINE) {
-                let tile = tile.from(group.start - pixels.start, channels.start);
-                // SAFETY: the caller's promise.
-                unsafe { self.put(v, tile, &targets[..group.len()], channels) };
-            }
-        }
-    }
-
-    /// Writes the rows of `tile` to `channels` of `pixels`.
+    /// Writes the rows of `tile` to `channels` of `pixels`. It may change the tile.
     ///
     /// # Safety
     /// The pixels are in the open span. The channels are this writer's, start on a multiple of a
     /// vector, and end on one or at the last channel. The tile has a row for each pixel.
     #[inline(always)]
     pub unsafe fn put<V: Vector>(
-        &mut self,
-        v: V,
-        tile: Tile,
-        pixels: &[usize],
-        channels: Range<usize>,
-    ) {
-        outlined!(v, {
-            for vector in pieces(channels.clone(), V::LANES) {
-                let tile = tile.from(0, vector.start - channels.start);
-                // SAFETY: the caller's promise.
-                unsafe { self.put_column(v, tile, pixels, vector) };
-            }
-            self.wrote(v, pixels.len() * channels.len());
-        })
-    }
-
-    #[inline(always)]
-    unsafe fn put_column<V: Vector>(
         &self,
         v: V,
         tile: Tile,
-        pixels: &[usize],
-        vector: Range<usize>,
+        pixels: Pixels,
+        channels: Range<usize>,
+        traffic: &mut Traffic,
     ) {
-        let (channel, lanes) = (vector.start, v.lanes(vector.len()));
-        let (origin, pitch, addend) = (self.origin, self.channels, self.addend);
+        let (first_channel, width, count, sums) =
+            (channels.start, channels.len(), pixels.count, self.sums);
+        let rows = |start: *const f32| {
+            Tile { start: start.cast_mut(), pitch: self.channels }.of(pixels, first_channel)
+        };
+        let to = if self.origin.is_null() { tile } else { rows(self.origin) };
+        // Stores `$value` of each vector of the tile to `$to`. `$other` is a place that moves with it.
         macro_rules! store {
-            (|$x:ident, $at:ident| $value:expr) => {
-                for (row, &pixel) in pixels.iter().enumerate() {
-                    let $at = pixel * pitch + channel;
-                    let mut $x = v.load(tile.at(row, 0));
-                    if let Some(addend) = addend {
-                        $x = $x + lanes.load(addend.as_ptr().add($at));
-                    }
-                    let value = $value;
-                    if !origin.is_null() {
-                        lanes.store(value, origin.wrapping_add($at));
-                    }
-                }
-            };
+            ($to:expr, $other:expr, |$column:ident, $lanes:ident| { $($before:stmt;)* }, |$x:ident, $at:pat_param| $value:expr, $after:expr) => {{
+                let (to, other): (Tile, Tile) = ($to, $other);
+                let traffic = &mut *traffic;
+                outlined!(v, each_vector!(v, 0..width, |$column, $lanes| {
+                    traffic.tick(v, sweep_cycles(V::LANES, count, 1));
+                    $($before)*
+                    let [mut from, mut at, mut beside] = [tile.at(0, $column), to.at(0, $column), other.at(0, $column)];
+                    times!(count, {
+                        let ($x, $at) = (v.load(from), beside);
+                        $lanes.store(v.pin($value), at);
+                        [from, at, beside] = [from.wrapping_add(tile.pitch), at.wrapping_add(to.pitch), beside.wrapping_add(other.pitch)];
+                    });
+                    $after
+                }))
+            }};
         }
-        let sums = self.sums.wrapping_add(channel / LINE).cast::<f32>();
-        // The fields of an `Accumulator`, at this vector's lanes.
-        let field = |index: usize| sums.wrapping_add(index * LINE + channel % LINE);
-        let (mut first, mut second) = (v.zero(), v.zero());
         // SAFETY: the sink checked each array's length against the tensor's, the pixels and lanes
         // are in the tensor, and a finish that takes sums has this writer's accumulators.
         unsafe {
+            if self.direct().is_some_and(|landing| landing.is_plain())
+                && tile.pitch == width
+                && to.pitch == width
+            {
+                return super::source::copy(v, tile.start, to.start, count * width, traffic);
+            }
+            if let Some(addend) = self.addend {
+                store!(
+                    tile,
+                    rows(addend.as_ptr()),
+                    |column, lanes| {},
+                    |x, at| x + lanes.load(at),
+                    ()
+                );
+            }
             match self.finish {
-                Finish::Activate(activation) => {
-                    return each_activation!(activation, store!(|x, at| activation.apply(x)));
-                }
-                Finish::Moments => {
-                    let count = v.splat(pixels.len() as i32 as f32);
-                    if *field(3) == 0.0 {
-                        let mut sum = v.zero();
-                        for row in 0..pixels.len() {
-                            sum = sum + v.load(tile.at(row, 0));
-                        }
-                        (sum / count).store(field(2));
-                    }
-                    (v.load(field(3)) + count).store(field(3));
-                    let pivot = v.load(field(2));
-                    store!(|x, at| {
+                Finish::Activate(activation) => each_activation!(
+                    activation,
+                    store!(to, to, |column, lanes| {}, |x, _| activation.apply(x), ())
+                ),
+                Finish::Moments => store!(
+                    to,
+                    to,
+                    |column, lanes| {
+                        let sums = Accumulator::lanes(sums, first_channel + column);
+                        let pivot = sums.pivot(v, tile.from(0, column), count);
+                        let (mut first, mut second) = (v.zero(), v.zero());
+                    },
+                    |x, _| {
                         let centered = x - pivot;
                         (first, second) = (first + centered, centered.mul_add(centered, second));
                         x
-                    });
-                }
+                    },
+                    sums.add(first, second)
+                ),
                 Finish::Gradient(pending, buffer) => {
-                    let scale = pending.scale.load(v, channel);
-                    let shift = pending.shift.load(v, channel);
-                    let (mean, activation) = (pending.mean.load(v, channel), pending.activation);
+                    let activation = pending.activation;
                     each_activation!(
                         activation,
-                        store!(|gradient, at| {
-                            let y = lanes.load(buffer.as_ptr().add(at));
-                            let dz = activation.backward(y.mul_add(scale, shift), gradient);
-                            (first, second) = (first + dz, dz.mul_add(y - mean, second));
-                            dz
-                        })
-                    );
+                        store!(
+                            to,
+                            rows(buffer.as_ptr()),
+                            |column, lanes| {
+                                let channel = first_channel + column;
+                                let (scale, shift) = (
+                                    pending.scale.load(v, channel),
+                                    pending.shift.load(v, channel),
+                                );
+                                let (mean, mut first, mut second) =
+                                    (pending.mean.load(v, channel), v.zero(), v.zero());
+                            },
+                            |gradient, at| {
+                                let y = lanes.load(at);
+                                let dz = activation.backward(y.mul_add(scale, shift), gradient);
+                                (first, second) = (first + dz, dz.mul_add(y - mean, second));
+                                dz
+                            },
+                            Accumulator::lanes(sums, channel).add(first, second)
+                        )
+                    )
                 }
             }
-            (v.load(field(0)) + first).store(field(0));
-            (v.load(field(1)) + second).store(field(1));
         }
     }
 }

@@ -1,18 +1,18 @@
 //! The gradient from the tape's offsets, as a gather.
 //!
-//! Loop order: input rows, blocks of pixels, vectors of channels, the few windows that cover the
+//! Loop order: input rows, blocks of pixels, groups of vectors, the few windows that cover the
 //! pixel. Each adds its gradient where its saved offset names this pixel. No window is searched, and
 //! each input gradient is written once.
 
-use super::{offset_bytes, offsets_len};
+use super::{each_group, offset_bytes, offsets_len};
 use crate::geometry::Geometry;
-use crate::kernels::fusion::{Sink, Source, Sums, Tile, padded_pitch};
+use crate::kernels::fusion::{Sink, Sums, Tile, padded_pitch, sweep_cycles};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split, pieces};
-use crate::kernels::prefetch::Prefetch;
-use crate::kernels::simd::{Simd, Vector, vectorized};
+use crate::kernels::simd::{Simd, Vector, outlined, vectorized};
+use crate::kernels::traffic::{Region, Traffic};
 
-const BLOCK: usize = 8;
+const BLOCK: usize = 16;
 
 pub(crate) fn argmax_grad(
     simd: Simd,
@@ -25,8 +25,9 @@ pub(crate) fn argmax_grad(
     assert_eq!((output_grad.len(), offsets.len()), (geometry.output_len(), offsets_len(geometry)));
     assert!(input_grad.fits(geometry.input_pixels(), channels));
     let [rows, columns] = geometry.backward_walks();
-    let column_reads: Vec<Vec<_>> =
-        (0..columns.targets).map(|at| columns.reads(at).collect()).collect();
+    let column_reads: Vec<Vec<_>> = (0..columns.targets)
+        .map(|at| columns.reads(at).map(|(tap, column)| (tap as i32, column * channels)).collect())
+        .collect();
     let tasks =
         parallel::task_count(4 * output_grad.len() * geometry.taps(), 2 * geometry.input_len());
     let split = Split::new(geometry.batch * rows.targets, input_grad.parts_for(tasks));
@@ -34,68 +35,105 @@ pub(crate) fn argmax_grad(
     let are_bytes = offset_bytes(geometry) == 1;
 
     parallel::for_each(split.parts, &|part| {
-        let targets = split.range(part);
+        let (targets, width, traffic) = (split.range(part), columns.targets, &mut Traffic::new());
         // SAFETY: the rows are this task's alone.
-        let mut writer =
-            unsafe { sink.writer(part, 0..channels, targets.start * columns.targets, BLOCK) };
+        let mut writer = unsafe { sink.writer(part, 0..channels, BLOCK, traffic) };
         let mut buffer = Buffer::scratch(BLOCK * padded_pitch(channels));
-        let tile = Tile::new(&mut buffer, padded_pitch(channels));
-        let (mut row_reads, mut windows) = (Vec::new(), Vec::new());
+        let (tile, mut row_reads) = (Tile::new(&mut buffer, padded_pitch(channels)), Vec::new());
         vectorized!(simd, |v| {
             for target in targets {
-                let (first, mut prefetch) = (target * columns.targets, Prefetch::new());
-                writer.announce_with_finish(
-                    first + columns.targets..first + 2 * columns.targets,
-                    &mut prefetch,
-                );
+                let (first, first_source) = (target * width, target / rows.targets * rows.sources);
                 let [from, to] =
                     [1, 2].map(|ahead| rows.sources_before(target + ahead) * columns.sources);
-                Source::plain(output_grad, channels).announce(from..to, &mut prefetch);
-                prefetch.pace_by_ticks(columns.targets);
+                traffic.next_block();
+                writer.announce_with_finish(
+                    Region::pixels(first + width..first + 2 * width, channels),
+                    traffic,
+                );
+                traffic.expect(output_grad, Region::pixels(from..to, channels));
+                traffic.pace(2 * sweep_cycles(v.width(), width, channels), width * channels);
                 row_reads.clear();
-                row_reads.extend(rows.reads(target % rows.targets));
-                let first_source = target / rows.targets * rows.sources;
-                for block in pieces(0..columns.targets, BLOCK) {
-                    for column in block.clone() {
-                        prefetch.tick(v);
-                        windows.clear();
-                        for &(row_tap, row) in &row_reads {
-                            for &(tap, source) in &column_reads[column] {
-                                let at =
-                                    ((first_source + row) * columns.sources + source) * channels;
-                                windows
-                                    .push((at, (row_tap * geometry.columns.window + tap) as i32));
-                            }
-                        }
-                        for vector in pieces(0..channels, v.width()) {
-                            let (lanes, mut sum) = (v.lanes(vector.len()), v.zero());
-                            // SAFETY: the walks yield real output pixels, the offsets have a vector
-                            // to spare, and the tile has whole vectors.
-                            unsafe {
-                                for &(at, tap) in &windows {
-                                    let at = at + vector.start;
-                                    let winner = if are_bytes {
-                                        v.load_bytes(offsets.as_ptr().cast::<u8>().add(at))
-                                    } else {
-                                        v.load(offsets.as_ptr().add(at))
-                                    };
-                                    let gradient = lanes.load(output_grad.as_ptr().add(at));
-                                    sum = (sum + gradient).when(winner.has_bits(tap), sum);
-                                }
-                                sum.store(tile.at(column - block.start, vector.start));
-                            }
-                        }
-                    }
-                    // SAFETY: the blocks follow each other through this task's rows.
+                row_reads.extend(rows.reads(target % rows.targets).map(|(tap, row)| {
+                    (
+                        (tap * geometry.columns.window) as i32,
+                        (first_source + row) * columns.sources * channels,
+                    )
+                }));
+                for block in pieces(0..width, BLOCK) {
+                    let reads = (&row_reads[..], &column_reads[block.clone()]);
+                    // SAFETY: the walks yield real output pixels, the tile holds a block, and the
+                    // blocks follow each other through this task's rows.
                     unsafe {
-                        writer.open(v, first + block.end);
-                        writer.put_run(v, tile, first + block.start..first + block.end);
+                        if are_bytes {
+                            route::<_, true>(
+                                v,
+                                [output_grad, offsets],
+                                reads,
+                                (tile, channels),
+                                traffic,
+                            );
+                        } else {
+                            route::<_, false>(
+                                v,
+                                [output_grad, offsets],
+                                reads,
+                                (tile, channels),
+                                traffic,
+                            );
+                        }
+                        let span = first + block.start..first + block.end;
+                        writer.open(v, span.clone(), traffic);
+                        writer.put(v, tile, span.into(), 0..channels, traffic);
                     }
                 }
             }
             // SAFETY: the last block is written.
-            unsafe { writer.close(v) };
+            unsafe { writer.close(v, traffic) };
         })
     });
     sink.sums(simd)
+}
+
+/// A window that covers a pixel, along one axis: its share of the tap's index and of the output's.
+type Read = (i32, usize);
+
+/// Fills a row of `tile` for each list of column reads.
+///
+/// # Safety
+/// The reads are real output pixels, and the tile has these rows of whole vectors.
+#[inline(always)]
+unsafe fn route<V: Vector, const ARE_BYTES: bool>(
+    v: V,
+    [output_grad, offsets]: [&[f32]; 2],
+    (rows, columns): (&[Read], &[Vec<Read>]),
+    (tile, channels): (Tile, usize),
+    traffic: &mut Traffic,
+) {
+    outlined!(
+        v,
+        for (pixel, columns) in columns.iter().enumerate() {
+            traffic.tick(v, sweep_cycles(v.width(), 1, channels));
+            // SAFETY: the caller's promise, and the offsets have a vector to spare.
+            each_group!(v, channels, |channel, lanes, VECTORS| unsafe {
+                let mut sums = [v.zero(); VECTORS];
+                for &(row_tap, row) in rows {
+                    for &(tap, column) in columns {
+                        for (vector, sum) in sums.iter_mut().enumerate() {
+                            let at = row + column + channel + vector * V::LANES;
+                            let winner = if ARE_BYTES {
+                                v.load_bytes(offsets.as_ptr().cast::<u8>().add(at))
+                            } else {
+                                v.load(offsets.as_ptr().add(at))
+                            };
+                            let gradient = lanes.load(output_grad.as_ptr().add(at));
+                            *sum = (*sum + gradient).when(winner.has_bits(row_tap + tap), *sum);
+                        }
+                    }
+                }
+                for (vector, sum) in sums.into_iter().enumerate() {
+                    sum.store(tile.at(pixel, channel + vector * V::LANES));
+                }
+            })
+        }
+    )
 }

@@ -67,6 +67,9 @@ impl<'a> Indices<'a> {
 /// Outputs whose indices are checked at a time, while they are in the first-level cache.
 const CHUNK: usize = 4 * LINE;
 
+/// Outputs by which the prefetches lead.
+const AHEAD: usize = 4 * CHUNK;
+
 /// Adds each output gradient at its index. The input gradient is zeroed just ahead of the indices,
 /// so that it passes through the cache once.
 pub(crate) fn flat_argmax_grad(
@@ -88,10 +91,17 @@ pub(crate) fn flat_argmax_grad(
                 let (base, mut zeroed) = (indices.base(image), 0);
                 for places in pieces(image * outputs..(image + 1) * outputs, CHUNK) {
                     let Some(highest) = indices.highest(places.clone(), base) else { return };
+                    for line in (0..CHUNK).step_by(LINE / 2) {
+                        v.prefetch(
+                            argmax.as_ptr().wrapping_add(places.start + AHEAD + line).cast(),
+                        );
+                        v.prefetch(output_grad.as_ptr().wrapping_add(places.start + AHEAD + line));
+                    }
                     let lead = highest + 1 + geometry.rows.stride * row_len;
                     let end = (zeroed + per_chunk).min(lead).max(highest + 1).min(inputs);
                     if end > zeroed {
                         for vector in to[zeroed..end].chunks_mut(v.width()) {
+                            v.prefetch(vector.as_ptr().wrapping_add(4 * AHEAD));
                             v.write(v.zero(), vector);
                         }
                         zeroed = end;

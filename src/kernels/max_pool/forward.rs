@@ -1,16 +1,16 @@
-//! Loop order: output rows, pixels, vectors of channels, the window's real taps in row-major order.
-//! The maximum and its tap stay in registers. A vector that meets a NaN is searched again, with the
+//! Loop order: output rows, pixels, groups of vectors, the window's real taps in row-major order.
+//! The group's maxima and their taps stay in registers. A vector that meets a NaN is searched again, with the
 //! comparisons that the common case does without.
 
 use std::ops::Range;
 
-use super::{offset_bytes, offsets_len};
+use super::{each_group, offset_bytes, offsets_len};
 use crate::geometry::{Geometry, Walk};
 use crate::kernels::fusion::{Rows, Sink, Source, Writer};
 use crate::kernels::parallel::{self, Disjoint, Split, pieces};
-use crate::kernels::prefetch::Prefetch;
-use crate::kernels::simd::{Floats, Lanes, Simd, Vector, vectorized};
+use crate::kernels::simd::{Floats, LINE, Lanes, Simd, Vector, vectorized};
 use crate::kernels::stream::{MIN_STREAMED_BYTES, Stream};
+use crate::kernels::traffic::{Region, Traffic};
 
 /// The form in which the winners are saved.
 pub(crate) enum Argmax<'a> {
@@ -72,18 +72,18 @@ pub(crate) fn forward(
     let [walk, _] = geometry.forward_walks();
     parallel::for_each(split.parts, &|part| {
         let rows = split.range(part);
-        let first = rows.start * geometry.columns.output;
         let span = geometry.rows.window.min(geometry.rows.input);
+        let mut traffic = Traffic::new();
         let task = Task {
             geometry,
             walk: &walk,
-            input: Rows::new(input, geometry.columns.input, span, 1),
+            input: Rows::new(input, geometry.columns.input, [span, geometry.columns.input], 1),
             // SAFETY: the rows are this task's alone.
-            writer: unsafe { sink.writer(part, 0..channels, first, BLOCK) },
+            writer: unsafe { sink.writer(part, 0..channels, BLOCK, &mut traffic) },
+            traffic,
             form,
             saved: saved.at(0),
-            stream: streams
-                .then(|| Stream::new(saved.at(0), 2 * first * channels, 2 * BLOCK * channels)),
+            stream: streams.then(|| Stream::new(saved.at(0), 2 * BLOCK * channels)),
             propagate_nans,
         };
         // SAFETY: the rows are this task's alone, in the output and in the argmax.
@@ -92,13 +92,14 @@ pub(crate) fn forward(
 }
 
 /// Output pixels in a span.
-const BLOCK: usize = 4;
+const BLOCK: usize = 8;
 
 struct Task<'a> {
     geometry: &'a Geometry,
     walk: &'a Walk,
     input: Rows<'a>,
     writer: Writer<'a>,
+    traffic: Traffic<'a>,
     form: Form,
     /// Where element 0 of the argmax is, or would be, written.
     saved: *mut f32,
@@ -114,28 +115,39 @@ impl Task<'_> {
         let mut announced = self.walk.sources_before(targets.start + 1);
         for target in targets {
             let (image, row) = (target / rows.output, target % rows.output);
-            let (mut prefetch, first) = (Prefetch::new(), target * columns.output);
+            let (traffic, first) = (&mut self.traffic, target * columns.output);
             let upcoming = self.walk.sources_before(target + 2).max(announced);
-            self.writer.announce(first + columns.output..first + 2 * columns.output, &mut prefetch);
-            self.input.announce(announced..upcoming, &mut prefetch);
+            traffic.next_block();
+            self.input.announce([announced..upcoming, 0..columns.input], traffic);
+            self.writer.announce(
+                Region::pixels(first + columns.output..first + 2 * columns.output, channels),
+                traffic,
+            );
             announced = upcoming;
-            let fetching = self.input.ticks::<V>() * rows.stride.min(rows.window);
-            prefetch.pace_by_ticks(columns.output * channels.div_ceil(V::LANES) + fetching);
+            let searching = columns.output * channels.div_ceil(V::LANES) * self.geometry.taps();
+            traffic.pace(
+                searching + self.input.cycles::<V>() * rows.stride.min(rows.window),
+                columns.output * channels,
+            );
             sources.clear();
             for (tap, source) in self.walk.reads(row) {
                 sources.push((
                     tap,
                     source,
-                    self.input.get(v, image * rows.input + source, &mut prefetch),
+                    self.input.get(v, image * rows.input + source, traffic),
                 ));
             }
             let mut listed = 0..0;
             for block in pieces(0..columns.output, BLOCK) {
                 // SAFETY: the spans follow each other through this task's rows.
                 unsafe {
-                    self.writer.open(v, first + block.end);
+                    self.writer.open(v, first + block.start..first + block.end, &mut self.traffic);
                     if let Some(stream) = &mut self.stream {
-                        self.saved = stream.open(v, 2 * (first + block.end) * channels);
+                        self.saved = stream.open(
+                            v,
+                            2 * (first + block.start) * channels
+                                ..2 * (first + block.end) * channels,
+                        );
                     }
                 }
                 for column in block {
@@ -147,13 +159,13 @@ impl Task<'_> {
                     }
                     let window = (image, covered.start, first + column);
                     // SAFETY: the taps are real pixels, and the output pixel is in the open span.
-                    unsafe { self.pool_pixel(v, &taps, window, &mut prefetch) };
+                    unsafe { self.pool_pixel(v, &taps, window) };
                 }
             }
         }
         // SAFETY: the last spans are written.
         unsafe {
-            self.writer.close(v);
+            self.writer.close(v, &mut self.traffic);
             if let Some(stream) = self.stream {
                 stream.finish(v);
             }
@@ -189,68 +201,77 @@ impl Task<'_> {
         v: V,
         taps: &[Tap],
         (image, first_column, pixel): (usize, usize, usize),
-        prefetch: &mut Prefetch,
     ) {
         let Geometry { rows, columns, in_channels: channels, .. } = *self.geometry;
-        let output = self.writer.direct().expect("the sink is plain");
+        let output = self.writer.direct().expect("the sink is plain").to;
         let (form, saved, shift) = (self.form, self.saved, first_column * self.input.pitch);
         let skipped =
             if form == (Form::Flat { include_batch: true }) { image * rows.input } else { 0 };
         let base = (skipped * columns.input + first_column) * channels;
-        for vector in pieces(0..channels, V::LANES) {
-            prefetch.tick(v);
-            let (lanes, at) = (v.lanes(vector.len()), pixel * channels + vector.start);
+        let propagate_nans = self.propagate_nans;
+        each_group!(v, channels, |channel, lanes, VECTORS| {
+            self.traffic.tick(v, VECTORS * taps.len());
             // SAFETY: the promise of the caller, and the lengths that `forward` checked.
             unsafe {
-                let (best, code) =
-                    search(v, taps, shift + vector.start, lanes, self.propagate_nans);
-                lanes.store(best, output.wrapping_add(at));
-                match form {
-                    Form::None => {}
-                    Form::Word => lanes.store(code, saved.add(at)),
-                    Form::Byte => lanes.store_bytes(code, saved.cast::<u8>().add(at)),
-                    Form::Flat { .. } => {
-                        lanes.store_indices(
+                let (best, codes) =
+                    search::<V, VECTORS>(v, taps, shift + channel, lanes, propagate_nans);
+                for (vector, (best, code)) in best.into_iter().zip(codes).enumerate() {
+                    let channel = channel + vector * V::LANES;
+                    let at = pixel * channels + channel;
+                    lanes.store(best, output.at(pixel, channel));
+                    match form {
+                        Form::None => {}
+                        Form::Word => lanes.store(code, saved.add(at)),
+                        Form::Byte => lanes.store_bytes(code, saved.cast::<u8>().add(at)),
+                        Form::Flat { .. } => lanes.store_indices(
                             code,
-                            base + vector.start,
+                            base + channel,
                             saved.cast::<i64>().wrapping_add(at),
-                        );
+                        ),
                     }
                 }
             }
-            self.writer.wrote(v, V::LANES);
             if let Some(stream) = &mut self.stream {
-                stream.drain(v, 2 * V::LANES);
+                stream.drain_burst::<V, { 2 * VECTORS * LINE }>(v);
             }
-        }
+        });
     }
 }
 
-/// The largest value at `offset` from the taps, and the code of the first tap that has it.
+/// For each vector from `offset` on: the largest value at the taps, and the first tap that has it.
 #[inline(always)]
-unsafe fn search<V: Vector>(
+unsafe fn search<V: Vector, const VECTORS: usize>(
     v: V,
     taps: &[Tap],
     offset: usize,
     lanes: Lanes<V>,
     propagate_nans: bool,
-) -> (Floats<V>, Floats<V>) {
-    let (mut best, mut code) = (v.splat(f32::NEG_INFINITY), v.splat(taps[0].code));
+) -> ([Floats<V>; VECTORS], [Floats<V>; VECTORS]) {
+    let (mut best, mut codes) =
+        ([v.splat(f32::NEG_INFINITY); VECTORS], [v.splat(taps[0].code); VECTORS]);
+    // A NaN survives any arithmetic.
     let mut witness = v.zero();
     for tap in taps {
-        // SAFETY: the caller's taps are real pixels with these lanes.
-        let value = unsafe { lanes.load(tap.start.add(offset)) };
-        code = v.splat(tap.code).when(best.lt(value), code);
-        best = best.raised_to(value);
-        witness = witness + value;
+        let (code, mut seen) = (v.splat(tap.code), v.zero());
+        for vector in 0..VECTORS {
+            // SAFETY: the caller's taps are real pixels with these lanes.
+            let value = unsafe { lanes.load(tap.start.add(offset + vector * V::LANES)) };
+            codes[vector] = code.when(best[vector].lt(value), codes[vector]);
+            best[vector] = best[vector].raised_to(value);
+            seen = if vector == 0 { value } else { seen + value };
+        }
+        witness = witness + seen;
     }
     if propagate_nans && witness.has_nan() {
         for tap in taps.iter().rev() {
-            // SAFETY: as above.
-            let value = unsafe { lanes.load(tap.start.add(offset)) };
-            let is_number = value.eq(value);
-            (best, code) = (best.when(is_number, value), code.when(is_number, v.splat(tap.code)));
+            for vector in 0..VECTORS {
+                // SAFETY: as above.
+                let value = unsafe { lanes.load(tap.start.add(offset + vector * V::LANES)) };
+                let is_number = value.eq(value);
+                best[vector] = best[vector].when(is_number, value);
+                codes[vector] = codes[vector].when(is_number, v.splat(tap.code));
+            }
         }
     }
-    (best, code)
+    (best, codes)
 }

@@ -20,3 +20,27 @@ pub(crate) fn offset_bytes(geometry: &Geometry) -> usize {
 pub(crate) fn offsets_len(geometry: &Geometry) -> usize {
     ((geometry.output_len() + LINE) * offset_bytes(geometry)).div_ceil(4)
 }
+
+/// Runs `$body` over the channels in groups of `$count` vectors, a constant. Several at once spread
+/// the cost of walking a window.
+macro_rules! each_group {
+    ($v:ident, $channels:expr, |$channel:ident, $lanes:ident, $count:ident| $body:expr) => {{
+        let (mut $channel, end) = (0, $channels);
+        each_group!($v, $channel, end, $lanes, $count, $body, 4 2 1);
+        if $channel < end {
+            const $count: usize = 1;
+            let $lanes = $v.lanes(end - $channel);
+            $body
+        }
+    }};
+    ($v:ident, $channel:ident, $end:ident, $lanes:ident, $count:ident, $body:expr, $($size:literal)+) => {$(
+        while $channel + $size * $v.width() <= $end {
+            const $count: usize = $size;
+            let $lanes = $v.lanes($v.width());
+            $body;
+            $channel += $size * $v.width();
+        }
+    )+};
+}
+
+use each_group;

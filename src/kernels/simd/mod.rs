@@ -78,7 +78,40 @@ macro_rules! outlined {
     };
 }
 
-pub(crate) use {outlined, vectorized};
+/// Runs `$body` for each vector of a range of channels. Whole vectors get a copy without masks.
+macro_rules! each_vector {
+    ($v:expr, $channels:expr, |$channel:ident, $lanes:ident| $body:expr) => {{
+        let std::ops::Range { start: mut $channel, end } = $channels;
+        while $channel + $v.width() <= end {
+            let $lanes = $v.lanes($v.width());
+            $body;
+            $channel += $v.width();
+        }
+        if $channel < end {
+            let $lanes = $v.lanes(end - $channel);
+            $body;
+        }
+    }};
+}
+
+/// Runs `$body` `$count` times, four to a turn of the loop. A [`Vector::pin`] in the body keeps the
+/// compiler from unrolling it further.
+macro_rules! times {
+    ($count:expr, $body:expr) => {{
+        let count: usize = $count;
+        for _ in 0..count / 4 {
+            $body;
+            $body;
+            $body;
+            $body;
+        }
+        for _ in 0..count % 4 {
+            $body
+        }
+    }};
+}
+
+pub(crate) use {each_vector, outlined, times, vectorized};
 
 impl Simd {
     /// Every path that this CPU has, slowest first.

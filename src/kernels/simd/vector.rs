@@ -45,6 +45,20 @@ pub(crate) trait Vector: Isa {
         self.f32().prefetch(at);
     }
 
+    /// Stalls, where the instruction set has prefetches, until the line at `at` has arrived.
+    ///
+    /// # Safety
+    /// `at` is mapped. Its value is never seen, so another thread may be writing it.
+    #[inline(always)]
+    unsafe fn wait_for(self, at: *const f32) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the caller's promise.
+        unsafe {
+            std::arch::asm!("cmp byte ptr [{}], 0", in(reg) at, options(nostack, readonly))
+        };
+        let _ = at;
+    }
+
     /// Orders earlier streaming stores before later stores.
     #[inline(always)]
     fn fence(self) {}
@@ -59,6 +73,17 @@ pub(crate) trait Vector: Isa {
         }
         // SAFETY: the array holds two of the widest vectors.
         unsafe { [self.load(zipped.as_ptr()), self.load(zipped.as_ptr().add(Self::LANES))] }
+    }
+
+    /// The even and the odd lanes of `a` followed by `b`: the inverse of [`Self::zip`].
+    #[inline(always)]
+    fn unzip(self, a: Floats<Self>, b: Floats<Self>) -> [Floats<Self>; 2] {
+        // Each zip rotates the bits of a lane's index, and one more would bring them full circle.
+        let mut pair = [a, b];
+        for _ in 0..Self::LANES.ilog2() {
+            pair = self.zip(pair[0], pair[1]);
+        }
+        pair
     }
 
     /// A byte for each lane, as the low bits of the lanes.

@@ -3,36 +3,79 @@
 
 use std::sync::Arc;
 
-use super::Unit;
-use crate::Tape;
+use super::{Input, Unit};
 use crate::error::Result;
 use crate::kernels::Simd;
+use crate::kernels::chain::{self, Link};
 use crate::kernels::convolution::{self, PackedFilter};
 use crate::kernels::fusion::{Finish, PerChannel, Sink};
 use crate::ops::convolution::Filter;
-use crate::tape::{Operand, Pass, Site, Snapshot};
+use crate::tape::{Job, Operand, Pass, Site, Snapshot};
+use crate::{Tape, Tensor};
 
 impl Unit {
+    fn folded_filter(&self) -> &Filter {
+        self.filter.as_ref().expect("a unit that folds has a filter")
+    }
+
+    /// Whether it runs in one launch with the units upstream.
+    pub(super) fn chains(&self) -> bool {
+        matches!(self.input, Input::Upstream(..)) && self.folds() && {
+            let mut geometries: Vec<_> =
+                self.links().map(|unit| unit.folded_filter().geometry).collect();
+            geometries.reverse();
+            chain::pays(&geometries)
+        }
+    }
+
+    /// The job of this unit and those upstream, whose inner tensors never reach memory.
+    fn chain_job(&self, site: &Site) -> Job {
+        let mut job = self.forward_job(site);
+        if let Input::Upstream(unit, site) = &self.input {
+            let before = unit.chain_job(site);
+            job.bytes += before.bytes - 2 * 4 * site.len() as u64;
+            job.members.splice(0..0, before.members);
+        }
+        job
+    }
+
     pub(super) fn run_folded(&self, tape: &Tape, site: &Site) -> Result<Operand> {
-        let filter = self.filter.as_ref().expect("a unit that folds has a filter");
         let residual =
             self.residual.as_ref().map(|added| tape.plain(site, &added.value)).transpose()?;
-        let mut job = self.forward_job(site);
+        let mut job = self.chain_job(site);
         if residual.is_some() {
             job = job.with("add", Pass::Forward, site.len() as u64).moving(site.len());
         }
         let output = tape.compute(site, job, |simd, output| {
-            let sink = Sink::new(output, filter.geometry.out_channels)
-                .adding(residual.as_ref().map(|residual| residual.as_slice()))
-                .finishing(Finish::Activate(self.activation));
-            let packed = self.packed(simd, filter);
-            convolution::forward(&filter.geometry, &self.input.value.source(), &packed.0, sink);
+            let (input, residual) =
+                (self.operand().value.source(), residual.as_ref().map(Tensor::as_slice));
+            let packed: Vec<_> = self.links().map(|unit| (unit, unit.packed(simd))).collect();
+            let links = packed.iter().rev().map(|(unit, packed)| Link {
+                geometry: unit.folded_filter().geometry,
+                filter: &packed.0,
+                activation: unit.activation,
+            });
+            match &links.collect::<Vec<_>>()[..] {
+                [Link { geometry, filter, activation }] => {
+                    let sink = Sink::new(output, geometry.out_channels).adding(residual);
+                    convolution::forward(
+                        geometry,
+                        &input,
+                        filter,
+                        sink.finishing(Finish::Activate(*activation)),
+                    );
+                }
+                links => {
+                    chain::run(links, self.operand().value.buffer.as_slice(), residual, output)
+                }
+            }
         })?;
         Ok(Operand { value: output.into(), node: None, origin: None })
     }
 
     /// The folded filter, from the last call if everything behind it is an unchanged parameter.
-    fn packed(&self, simd: Simd, filter: &Filter) -> Arc<(PackedFilter, Option<f32>)> {
+    fn packed(&self, simd: Simd) -> Arc<(PackedFilter, Option<f32>)> {
+        let filter = self.folded_filter();
         let epsilon = self.norm.as_ref().map(|norm| norm.epsilon);
         let pack = || {
             let mut bias = filter.bias_values();

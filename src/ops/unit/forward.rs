@@ -27,7 +27,7 @@ impl Unit {
         let is_pending = self.norm.is_some() || activation != Activation::Identity;
         let mut buffer = match self.filter {
             Some(_) => tape.alloc(&site.shape)?,
-            None => tape.plain(site, &self.input.value)?,
+            None => tape.plain(site, &self.operand().value)?,
         };
         let mut applied =
             (is_pending && !tape.fuses()).then(|| tape.alloc(&site.shape)).transpose()?;
@@ -53,7 +53,7 @@ impl Unit {
                     let sink = Sink::new(buffer.as_mut_slice(), channels).finishing(finish);
                     convolution::forward(
                         &filter.geometry,
-                        &self.input.value.source(),
+                        &self.operand().value.source(),
                         &packed,
                         sink,
                     )
@@ -85,11 +85,12 @@ impl Unit {
         };
         tape.check(site, op, &value.buffer)?;
 
-        let Self { input, filter, norm, .. } = *self;
+        let input = nodes[1].map(|_| self.operand().value.clone());
+        let Self { filter, norm, .. } = *self;
         // A bias's gradient is one of the sums that going through the activation yields.
         let through = (is_pending || nodes[2].is_some()).then_some(Through { pending, buffer });
         let saved = Saved {
-            input: nodes[1].map(|_| input.value),
+            input,
             filter,
             uses_batch: norm.as_ref().map(|norm| norm.uses_batch()),
             inverse_deviation,

@@ -14,8 +14,17 @@ use crate::kernels::Activation;
 use crate::tape::{Deferred, Operand, Site};
 use crate::{Tape, Var};
 
+/// An inverted residual: expansion, depthwise convolution and projection.
+const MAX_LINKS: usize = 3;
+
+enum Input {
+    Ready(Operand),
+    /// A unit that folds, whose output only the next reads. If that folds too, they are a chain.
+    Upstream(Box<Unit>, Site),
+}
+
 pub(super) struct Unit {
-    input: Operand,
+    input: Input,
     pub filter: Option<Filter>,
     pub norm: Option<Norm>,
     pub activation: Activation,
@@ -25,8 +34,48 @@ pub(super) struct Unit {
 
 impl Unit {
     pub fn new(input: &Var) -> Result<Box<Self>> {
-        let (input, activation) = (input.operand()?, Activation::Identity);
-        Ok(Box::new(Self { input, filter: None, norm: None, activation, residual: None }))
+        Ok(Self::reading(Input::Ready(input.operand()?)))
+    }
+
+    fn reading(input: Input) -> Box<Self> {
+        Box::new(Self {
+            input,
+            filter: None,
+            norm: None,
+            activation: Activation::Identity,
+            residual: None,
+        })
+    }
+
+    /// A new unit for a convolution. A chain goes on through activations, and so ends at the narrow,
+    /// linear output of a block.
+    pub fn convolving(input: &Var) -> Result<Box<Self>> {
+        let is_link = |unit: &Self| {
+            unit.folds()
+                && unit.activation != Activation::Identity
+                && unit.operand().value.is_plain()
+                && unit.links().count() < MAX_LINKS
+        };
+        match input.take_deferred(is_link) {
+            Some(unit) => Ok(Self::reading(Input::Upstream(unit, input.site().clone()))),
+            None => Self::new(input),
+        }
+    }
+
+    /// This unit and those upstream of it, last first.
+    fn links(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |unit| match &unit.input {
+            Input::Ready(_) => None,
+            Input::Upstream(unit, _) => Some(unit),
+        })
+    }
+
+    /// What the first of the links reads.
+    fn operand(&self) -> &Operand {
+        match &self.input {
+            Input::Ready(operand) => operand,
+            Input::Upstream(unit, _) => unit.operand(),
+        }
     }
 
     /// The unit behind `input` if it has nothing after its norm and `accepts` more, or a new one.
@@ -48,7 +97,7 @@ impl Unit {
     fn nodes(&self) -> [Option<usize>; 5] {
         let (filter, norm) = (self.filter.as_ref(), self.norm.as_ref());
         [
-            self.input.node,
+            self.operand().node,
             filter.and_then(|filter| filter.weights.node),
             filter.and_then(|filter| filter.bias.as_ref()?.node),
             norm.and_then(|norm| norm.scale.node),
@@ -63,7 +112,12 @@ impl Unit {
 }
 
 impl Deferred for Unit {
-    fn run(self: Box<Self>, tape: &Tape, site: &Site) -> Result<Operand> {
+    fn run(mut self: Box<Self>, tape: &Tape, site: &Site) -> Result<Operand> {
+        if !self.chains()
+            && let Input::Upstream(unit, site) = self.input
+        {
+            self.input = Input::Ready(unit.run(tape, &site)?);
+        }
         if self.folds() { self.run_folded(tape, site) } else { self.run_pending(tape, site) }
     }
 
