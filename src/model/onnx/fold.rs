@@ -45,13 +45,13 @@ fn folded(trace: &Trace, id: usize) -> Result<Option<[Tensor; 2]>> {
     let (scale, shift, mut filter) = (&operands[0], &operands[1], operands[2].clone());
 
     let (mean, deviations) = (mean.value()?, deviations(variance, *epsilon)?);
-    let factors = &scale.view() / &deviations.view();
+    let factors = Tensor::from(&scale.view() / &deviations.view());
     // In a filter of any kind the output channel varies fastest.
     for row in filter.as_mut_slice().chunks_mut(factors.len()) {
-        row.iter_mut().zip(&factors).for_each(|(weight, factor)| *weight *= factor);
+        row.iter_mut().zip(factors.as_slice()).for_each(|(weight, factor)| *weight *= factor);
     }
     let centred = operands.get(3).map_or_else(|| -&mean.view(), |bias| &bias.view() - &mean.view());
-    Ok(Some([filter, (centred * factors + shift.view()).into()]))
+    Ok(Some([filter, (centred * factors.view() + shift.view()).into()]))
 }
 
 /// What a batch norm divides each channel by.

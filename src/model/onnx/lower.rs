@@ -10,10 +10,13 @@ use super::builder::Builder;
 use super::fold::deviations;
 use super::proto::{Attribute, Graph, signed};
 use super::trace::{FREE, Trace};
+use crate::Tensor;
 use crate::error::{Result, ensure, invalid};
 use crate::geometry::{Connectivity, Geometry};
+use crate::kernels::Simd;
 use crate::model::Preprocessing;
-use crate::tape::{Detail, Step};
+use crate::model::layout::Arrangement;
+use crate::tape::{Detail, FileLayout, Step};
 
 const TO_CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
 const TO_CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
@@ -128,18 +131,20 @@ impl Lowering<'_> {
     }
 
     fn convolution(&mut self, inputs: &[usize], geometry: &Geometry) -> Result<String> {
-        let mut shape = geometry.filter_shape();
-        let mut groups = 1;
-        if geometry.connectivity == Connectivity::Depthwise {
-            (groups, shape[2], shape[3]) = (shape[2], 1, geometry.out_channels);
-        }
+        let (layout, groups) = match geometry.connectivity {
+            Connectivity::Dense => (FileLayout::Dense, 1),
+            Connectivity::Depthwise => (FileLayout::Depthwise, geometry.in_channels),
+        };
+        // ONNX lays filters out as PyTorch does.
+        let arrangement = Arrangement::new(layout, &geometry.filter_shape());
         let filter = match self.trace.known(inputs[1])? {
             Some(filter) => {
-                let filter = filter.reshaped(&shape);
-                self.onnx.floats(filter.view().permuted_axes(&TO_ONNX_FILTER[..]))
+                let values = arrangement.to_file(Simd::detect()?, filter.as_slice());
+                self.onnx.floats(Tensor::new(&arrangement.file_shape, values)?.view())
             }
             None => {
                 let filter = self.channels_last(inputs[1])?;
+                let shape = [2, 3, 1, 0].map(|axis| arrangement.file_shape[axis]);
                 let filter = self.onnx.reshape(&filter, &signed(&shape));
                 self.onnx.transpose(&filter, TO_ONNX_FILTER)
             }
