@@ -3,11 +3,17 @@
 use std::io::{BufRead, BufReader, Cursor, Seek};
 use std::path::Path;
 
-use image::{ColorType, DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits};
+use image::metadata::Orientation;
+use image::{ColorType, DynamicImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, Limits};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::colorspace::ColorSpace;
+use zune_jpeg::zune_core::options::{DecoderOptions, JpegScale};
 
 use super::Picture;
 use super::picture::{PIXEL_LIMIT, check_size};
 use crate::error::{Error, InFile, Result, ensure, invalid};
+use crate::model::Preprocessing;
 
 const FILE_BYTE_LIMIT: u64 = 2 << 30;
 
@@ -17,35 +23,87 @@ impl Picture {
     /// It is turned upright by its EXIF orientation, 16 bits are rounded to 8, and anything
     /// transparent is laid over white. An animation gives its first frame.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let file = std::fs::File::open(path).in_file(path)?;
-        if file.metadata().in_file(path)?.len() > FILE_BYTE_LIMIT {
-            return Err(Error::file(path, "is larger than 2 GiB, the limit for an image file"));
-        }
-        read(BufReader::with_capacity(1 << 16, file)).in_file(path)
+        read_file(path.as_ref(), usize::MAX)
     }
 
     /// As [`Self::open`], from a file's contents.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        read(Cursor::new(bytes))
+        read(Cursor::new(bytes), usize::MAX)
     }
 }
 
-fn read(mut file: impl BufRead + Seek) -> Result<Picture> {
-    let format = format_of(file.fill_buf().map_err(|cause| invalid!("{cause}"))?)?;
-    let unreadable =
-        |cause: image::ImageError| invalid!("cannot be decoded: {}", cause.to_string().trim());
-    let (mut reader, mut limits) = (ImageReader::with_format(file, format), Limits::default());
+/// What is worth keeping of the image at `path`. Training and prediction both read through this.
+pub(super) fn read_reduced(path: &Path, preprocessing: &Preprocessing) -> Result<Picture> {
+    let [rows, columns] = preprocessing.size;
+    // With twice the pixels that are needed, the result is all but that of the whole image.
+    let enough = 2.0 * rows.max(columns) as f64 / preprocessing.crop_fraction;
+    Ok(read_file(path, enough as usize)?.reduced(preprocessing).in_file(path)?.into_owned())
+}
+
+fn read_file(path: &Path, enough: usize) -> Result<Picture> {
+    let file = std::fs::File::open(path).in_file(path)?;
+    if file.metadata().in_file(path)?.len() > FILE_BYTE_LIMIT {
+        return Err(Error::file(path, "is larger than 2 GiB, the limit for an image file"));
+    }
+    read(BufReader::new(file), enough).in_file(path)
+}
+
+/// A JPEG may come out smaller, with at least `enough` pixels on each side.
+fn read(mut file: impl BufRead + Seek, enough: usize) -> Result<Picture> {
+    let (mut image, orientation) = match format_of(file.fill_buf().map_err(undecodable)?)? {
+        ImageFormat::Jpeg => read_jpeg(file, enough),
+        format => read_other(ImageReader::with_format(file, format)),
+    }?;
+    image.apply_orientation(orientation);
+    flattened(image)
+}
+
+fn read_other(mut reader: ImageReader<impl BufRead + Seek>) -> Result<(DynamicImage, Orientation)> {
+    let mut limits = Limits::default();
     // The largest image, with four channels of 16 bits.
     limits.max_alloc = Some(8 * PIXEL_LIMIT as u64);
     reader.limits(limits);
-    let mut decoder = reader.into_decoder().map_err(unreadable)?;
+    let mut decoder = reader.into_decoder().map_err(undecodable)?;
     let (columns, rows) = decoder.dimensions();
     check_size([rows as usize, columns as usize])?;
-    let orientation = decoder.orientation().map_err(unreadable)?;
-    let mut image = DynamicImage::from_decoder(decoder).map_err(unreadable)?;
-    image.apply_orientation(orientation);
-    flattened(image)
+    let orientation = decoder.orientation().map_err(undecodable)?;
+    Ok((DynamicImage::from_decoder(decoder).map_err(undecodable)?, orientation))
+}
+
+/// `image` uses the same decoder, in a mode that fills a truncated file's missing rows with grey.
+fn read_jpeg(mut file: impl BufRead, enough: usize) -> Result<(DynamicImage, Orientation)> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).map_err(undecodable)?;
+    let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
+    // Stray bytes between the headers are common and harmless.
+    let mut decoder =
+        JpegDecoder::new_with_options(ZCursor::new(&bytes), options.set_strict_mode(false));
+    decoder.decode_headers().map_err(undecodable)?;
+    let (columns, rows) = decoder.dimensions().unwrap_or_default();
+    check_size([rows, columns])?;
+    let orientation = decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
+
+    let scales = [(8, JpegScale::Eighth), (4, JpegScale::Quarter), (2, JpegScale::Half)];
+    let scale = scales.into_iter().find(|&(divisor, scale)| {
+        rows.min(columns) / divisor >= enough && decoder.scaled_dimensions(scale).is_some()
+    });
+    let is_grey = decoder.input_colorspace() == Some(ColorSpace::Luma);
+    let options =
+        options.jpeg_set_out_colorspace(if is_grey { ColorSpace::Luma } else { ColorSpace::RGB });
+    decoder.set_options(options.set_strict_mode(true).jpeg_set_scale(scale.map(|scale| scale.1)));
+    let pixels = decoder.decode().map_err(undecodable)?;
+    let (columns, rows) = decoder.output_dimensions().unwrap_or_default();
+    let image = if is_grey {
+        ImageBuffer::from_raw(columns as u32, rows as u32, pixels).map(DynamicImage::ImageLuma8)
+    } else {
+        ImageBuffer::from_raw(columns as u32, rows as u32, pixels).map(DynamicImage::ImageRgb8)
+    };
+    let image = image.ok_or_else(|| undecodable("its colour space is not supported"))?;
+    Ok((image, orientation.unwrap_or(Orientation::NoTransforms)))
+}
+
+fn undecodable(cause: impl ToString) -> Error {
+    invalid!("is cut short, damaged or of an unusual kind: {}", cause.to_string().trim())
 }
 
 fn format_of(start: &[u8]) -> Result<ImageFormat> {

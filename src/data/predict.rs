@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use ndarray::Axis;
 use rayon::prelude::*;
 
+use super::decode::read_reduced;
 use super::folders::images_under;
 use super::{Findings, Picture};
 use crate::error::{Error, InFile, Result, invalid};
@@ -42,7 +43,8 @@ impl Classifier {
         top: usize,
     ) -> Vec<Result<(PathBuf, Vec<Prediction>)>> {
         let preprocessing = &self.description().preprocessing;
-        let read = |file| Picture::open(file)?.fitted(preprocessing).in_file(file);
+        let read =
+            |file: &PathBuf| read_reduced(file, preprocessing)?.fitted(preprocessing).in_file(file);
         let pictures: Vec<_> = files.par_iter().with_max_len(1).map(read).collect();
         let views: Vec<_> = pictures.iter().flatten().map(Picture::view).collect();
         let images = ndarray::stack(Axis(0), &views).map_err(|cause| invalid!("{cause}"));

@@ -3,6 +3,8 @@ use std::path::{Path, PathBuf};
 use ndarray::ArrayView4;
 
 use super::dataset::check_labels;
+#[cfg(feature = "images")]
+pub(super) use super::decode::read_reduced;
 use super::{Findings, Picture, idx};
 use crate::error::{InFile, Result};
 use crate::model::{Interpolation, Preprocessing};
@@ -128,11 +130,6 @@ pub(super) fn split_named(name: &str) -> Option<usize> {
         "test" | "testing" => Some(2),
         _ => None,
     }
-}
-
-#[cfg(feature = "images")]
-pub(super) fn read_reduced(path: &Path, preprocessing: &Preprocessing) -> Result<Picture> {
-    Ok(Picture::open(path)?.reduced(preprocessing).in_file(path)?.into_owned())
 }
 
 #[cfg(not(feature = "images"))]

@@ -48,14 +48,26 @@ fn read(path: &Path) -> Result<[Vec<(PathBuf, String)>; 3]> {
 
     let (mut splits, mut labels) = ([const { Vec::new() }; 3], HashMap::new());
     for row in rows {
-        let line = format!("line {}", row.position().map_or(0, csv::Position::line));
-        let (split, file, label) = columns.of(&row).map_err(|error| error.within(&line))?;
+        let line = || format!("line {}", line_number(&text, &row));
+        let (split, file, label) = columns.of(&row).map_err(|error| error.within(&line()))?;
         let earlier = labels.entry(file.to_owned()).or_insert_with(|| label.to_owned());
-        ensure!(earlier == label, "{line}: {file} is {label:?} here, and {earlier:?} further up");
+        ensure!(
+            earlier == label,
+            "{}: {file} is {label:?} here, and {earlier:?} further up",
+            line()
+        );
         splits[split].push((folder.join(file), label.to_owned()));
     }
     ensure!(!labels.is_empty(), "lists no images");
     Ok(splits)
+}
+
+/// A row's own position is where the one before it ended, which may be several line ends earlier.
+fn line_number(text: &str, row: &StringRecord) -> usize {
+    let (before, after) =
+        text.as_bytes().split_at(row.position().map_or(0, |at| at.byte() as usize));
+    let gap = after.iter().take_while(|byte| b"\r\n".contains(byte));
+    1 + before.iter().chain(gap).filter(|&&byte| byte == b'\n').count()
 }
 
 impl Columns {

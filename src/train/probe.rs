@@ -17,7 +17,7 @@ pub(super) const FEATURE_BYTES: usize = 256 << 20;
 const SQUARED_LENGTH: f32 = 16.0;
 pub(super) const LEARNING_RATE: f32 = 1.0;
 /// The weight decay, times the number of images.
-const PENALTY: f32 = 0.25;
+const PENALTY: f32 = 1.0;
 const BATCH: usize = 128;
 const LEAST_STEPS: usize = 200;
 const LEAST_PASSES: usize = 10;

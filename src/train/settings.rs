@@ -92,10 +92,12 @@ impl Settings {
     }
 
     /// A recipe for pretrained weights, to go with [`Trainer::classifier_first`](super::Trainer).
+    /// The fewer the images, the less they are allowed to move the weights.
     pub fn fine_tuning(data: &dyn Dataset) -> Self {
+        let learning_rate = 1e-4 * (data.labels().len() as f32 / 4000.0).sqrt().clamp(0.2, 2.0);
         Self {
             epochs: 6,
-            learning_rate: 1e-4,
+            learning_rate,
             weight_decay: 0.01,
             clip_norm: Some(1.0),
             freeze_statistics: true,

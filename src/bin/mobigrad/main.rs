@@ -3,6 +3,7 @@
 mod bench;
 mod completions;
 mod eval;
+mod export;
 mod models;
 mod options;
 mod predict;
@@ -20,7 +21,8 @@ const EXAMPLES: &str = "\
 Examples:
   mobigrad train --data photos/ --model mobilenetv2_100 --pretrained --out run/
   mobigrad eval run/model.safetensors --data more-photos/
-  mobigrad predict run/model.safetensors new.jpg a-folder/";
+  mobigrad predict run/model.safetensors new.jpg a-folder/
+  mobigrad export run/model.safetensors --onnx model.onnx";
 
 /// Trains MobileNet-class networks on an ordinary CPU.
 #[derive(Parser)]
@@ -29,6 +31,7 @@ enum Command {
     Train(Box<train::Arguments>),
     Eval(eval::Arguments),
     Predict(predict::Arguments),
+    Export(export::Arguments),
     Models(models::Arguments),
     Bench(bench::Arguments),
     Completions(completions::Arguments),
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
         Command::Train(arguments) => arguments.run(),
         Command::Eval(arguments) => arguments.run(),
         Command::Predict(arguments) => arguments.run(),
+        Command::Export(arguments) => arguments.run(),
         Command::Models(arguments) => arguments.run(),
         Command::Bench(arguments) => arguments.run(),
         Command::Completions(arguments) => arguments.run(),

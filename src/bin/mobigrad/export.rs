@@ -1,0 +1,30 @@
+use std::path::PathBuf;
+
+use mobigrad::model::{Classifier, export_onnx};
+use mobigrad::{Error, Result};
+
+const EXAMPLES: &str = "\
+Examples:
+  mobigrad export run/model.safetensors --onnx model.onnx
+  mobigrad export timm/mobilenetv2_100.ra_in1k --onnx imagenet.onnx";
+
+/// Writes a model as ONNX. It takes NCHW floats from 0 to 1 and gives logits.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// A saved model, or a hub name from `mobigrad models`
+    model: PathBuf,
+    /// The file to write
+    #[arg(long, value_name = "FILE")]
+    onnx: PathBuf,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        let classifier = Classifier::open(&self.model)?;
+        if self.onnx.extension().is_some_and(|extension| extension == "safetensors") {
+            return Err(Error::file(&self.onnx, "is a name for a saved model: end it in .onnx"));
+        }
+        export_onnx(classifier.model(), classifier.description(), &self.onnx)
+    }
+}

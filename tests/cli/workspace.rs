@@ -1,0 +1,92 @@
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use image::{Rgb, RgbImage};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use serde_json::Value;
+
+pub const CLASSES: [&str; 3] = ["=1+1", "green, \"leafy\"", "sky"];
+
+const MODEL: &str = r#"
+version = 1
+classes = 3
+activation = "relu"
+stem = { channels = 8, stride = 2 }
+stages = [{ block = "separable", channels = 16 }]
+input = { channels = 3, size = 16, crop_fraction = 0.875 }
+"#;
+
+/// A folder with `tiny.toml`, and `photos/` in which each class has a colour.
+pub struct Workspace(tempfile::TempDir);
+
+impl Workspace {
+    pub fn new() -> Self {
+        let (workspace, mut rng) =
+            (Self(tempfile::tempdir().unwrap()), Xoshiro256PlusPlus::seed_from_u64(0));
+        std::fs::write(workspace.path("tiny.toml"), MODEL).unwrap();
+        for (split, count) in [("train", 24), ("val", 6)] {
+            for (class, name) in CLASSES.iter().enumerate() {
+                let folder = workspace.path(&format!("photos/{split}/{name}"));
+                std::fs::create_dir_all(&folder).unwrap();
+                for index in 0..count {
+                    let photo = RgbImage::from_fn(20 + 7 * index, 90 - index, |_, _| {
+                        Rgb([0, 1, 2].map(|channel| {
+                            rng.random_range(0..180) + 70 * u8::from(channel == class)
+                        }))
+                    });
+                    photo
+                        .save(
+                            folder.join(format!("{index}.{}", ["png", "jpg"][index as usize % 2])),
+                        )
+                        .unwrap();
+                }
+            }
+        }
+        workspace
+    }
+
+    /// As [`Self::new`], with a model in `run/`.
+    pub fn trained() -> Self {
+        let workspace = Self::new();
+        workspace.succeed("train --data photos --model tiny.toml --epochs 3 --batch 8");
+        workspace
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_mobigrad"));
+        command.args(arguments.split_whitespace()).current_dir(self.0.path());
+        command
+    }
+
+    /// Its standard output and standard error, once it has ended with `code`.
+    #[track_caller]
+    pub fn run(&self, arguments: &str, code: i32) -> [String; 2] {
+        let Output { status, stdout, stderr } = self.command(arguments).output().unwrap();
+        let texts = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(status.code(), Some(code), "{arguments}: {texts:?}");
+        texts
+    }
+
+    #[track_caller]
+    pub fn succeed(&self, arguments: &str) -> String {
+        let [stdout, _] = self.run(arguments, 0);
+        stdout
+    }
+}
+
+pub fn json_lines(text: impl AsRef<[u8]>) -> Vec<Value> {
+    std::str::from_utf8(text.as_ref())
+        .unwrap()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}

@@ -1,0 +1,7 @@
+//! The trainer, on small models and made-up data.
+
+mod faults;
+mod learning;
+mod reports;
+mod resuming;
+mod setup;
