@@ -152,7 +152,7 @@ impl<'a> Run<'a> {
             return Ok(());
         }
         let (batch, images) = (self.trainer.settings.batch, self.train.labels().len());
-        let sample = (images / 8).clamp(192, 2048).next_multiple_of(batch);
+        let sample = (images / 8).clamp(128, 2048).next_multiple_of(batch);
         let mut seen = 0;
         for batch in
             Batches::new(self.train, batch).shuffled(self.runtime.seed()).limited(sample).iter()
