@@ -1,4 +1,31 @@
-//! x
+//! Trains MobileNet-class networks on an ordinary CPU.
+//!
+//! A [`Runtime`] hands out a [`Tape`] for each step. Ops on its [`Var`]s are recorded, and
+//! [`Var::backward`] gives the [`Gradients`] that an [optimizer](optim::Optimizer) applies.
+//!
+//! ```
+//! use mobigrad::ndarray::Array4;
+//! use mobigrad::nn::{Conv2d, DepthwiseSeparable, GlobalAvgPool, Layer, Linear, Sequential};
+//! use mobigrad::{Runtime, optim::Optimizer};
+//!
+//! let model = Sequential::new()
+//!     .then(Conv2d::new(1, 32, 3))
+//!     .then(DepthwiseSeparable::new(32, 64))
+//!     .then(GlobalAvgPool)
+//!     .then(Linear::new(64, 10));
+//! let (runtime, mut optimizer) = (Runtime::new(0), Optimizer::adamw(1e-3));
+//! runtime.initialize(&model)?;
+//!
+//! let (images, labels) = (Array4::<f32>::ones([2, 28, 28, 1]), [3, 7]);
+//! let loss = model.forward(runtime.train().input(images))?.cross_entropy(&labels)?;
+//! optimizer.step(&loss.backward()?)?;
+//! println!("loss {}, {} FLOPs", loss.item()?, runtime.take_ledger().flops());
+//! # Ok::<(), mobigrad::Error>(())
+//! ```
+//!
+//! [`train::Trainer`] is the whole loop, [`model`] has the MobileNets and their pretrained weights,
+//! and [`kernels`] runs the convolutions on plain arrays.
+
 pub mod bench;
 pub mod cost;
 pub mod data;
@@ -25,3 +52,13 @@ pub use tensor::Tensor;
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
+
+/// The Rust in the manual runs as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/cost-model.md")]
+#[doc = include_str!("../docs/custom-ops.md")]
+#[doc = include_str!("../docs/kernels.md")]
+#[doc = include_str!("../docs/layers.md")]
+#[doc = include_str!("../docs/model-files.md")]
+struct Manual;

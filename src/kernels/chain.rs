@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::convolution::{self, PackedFilter};
 use super::fusion::{Activation, Finish, Sink, Source};
 use super::memory::Buffer;
-use super::parallel::{self, Disjoint, Split, pieces};
+use super::parallel::{self, Disjoint, Split, by_image, pieces};
 use crate::geometry::Geometry;
 
 /// Floats in the widest tensor of a band.
@@ -60,9 +60,7 @@ pub(crate) fn run(links: &[Link], input: &[f32], residual: Option<&[f32]>, outpu
             return pieces(own.start / height..own.end / height, images)
                 .for_each(|images| compute(images, 0..height));
         }
-        for image in own.start / height..own.end.div_ceil(height) {
-            let within =
-                own.start.saturating_sub(image * height)..height.min(own.end - image * height);
+        for (image, within) in by_image(own, height) {
             let size = within.len().div_ceil(within.len().div_ceil(rows));
             pieces(within, size).for_each(|rows| compute(image..image + 1, rows));
         }

@@ -63,6 +63,18 @@ pub(crate) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = R
     )
 }
 
+/// Rows that are numbered through a batch, as each image's index and its own rows.
+#[inline]
+pub(crate) fn by_image(
+    rows: Range<usize>,
+    height: usize,
+) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let images = rows.start / height..rows.end.div_ceil(height);
+    images.map(move |image| {
+        (image, rows.start.saturating_sub(image * height)..height.min(rows.end - image * height))
+    })
+}
+
 /// A pointer through which tasks write parts of one buffer that do not overlap.
 pub(crate) struct Disjoint<T>(*mut T);
 
@@ -123,8 +135,8 @@ pub(crate) fn for_each_part<T: Send>(
 ) {
     let split = Split::in_grains(buffer.len(), grain.max(1), tasks);
     let buffer = Disjoint::new(buffer);
-    // SAFETY: the runs of a split lie within its total and do not overlap.
     for_each(split.parts, &|task| {
+        // SAFETY: the runs of a split lie within its total and do not overlap.
         work(split.range(task), unsafe { buffer.part(split.range(task)) })
     });
 }

@@ -70,9 +70,11 @@ pub(crate) struct State {
     name: Arc<str>,
     layer: Arc<str>,
     frozen: bool,
-    /// Something derived from this parameter and others, with the versions that it is good for.
-    derived: Option<(Vec<(Weak<Inner>, u64)>, Arc<dyn Any + Send + Sync>)>,
+    derived: Option<Derived>,
 }
+
+/// Something derived from a parameter and others, after the versions that it is good for.
+type Derived = (Vec<(Weak<Inner>, u64)>, Arc<dyn Any + Send + Sync>);
 
 /// A parameter as it was at one moment.
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::geometry::Walk;
 use crate::kernels::fusion::{Pixels, Source, Tile, padded_pitch, sweep_cycles};
-use crate::kernels::parallel::pieces;
+use crate::kernels::parallel::{by_image, pieces};
 use crate::kernels::simd::{LINE, Vector};
 use crate::kernels::traffic::{Region, Traffic};
 
@@ -71,10 +71,7 @@ impl Band {
     /// The units by image: the image, its positions, and the offset at which they are staged.
     #[inline]
     fn images(&self, units: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>, usize)> {
-        let size = self.units_per_image();
-        (units.start / size..units.end.div_ceil(size)).scan(0, move |staged, image| {
-            let first = image * size;
-            let positions = units.start.saturating_sub(first)..size.min(units.end - first);
+        by_image(units, self.units_per_image()).scan(0, move |staged, (image, positions)| {
             let offset = *staged;
             *staged += self.cells[0].count(positions.len()) * self.row_pitch;
             Some((image, positions, offset))

@@ -5,6 +5,7 @@
 
 mod backprop_filter;
 mod backprop_input;
+mod bands;
 mod block;
 mod fold;
 mod forward;

@@ -1,6 +1,7 @@
 //! Plans a depthwise pass, and cuts it into tasks by rows.
 
-use super::block::{PIXELS, RunShape};
+use super::bands::Cut;
+use super::block::RunShape;
 use super::packing::{packed_len, unpack};
 use super::task::Task;
 use crate::geometry::{Geometry, Phase, Walk};
@@ -10,11 +11,6 @@ use crate::kernels::parallel::{self, Split};
 use crate::kernels::partials::Partials;
 use crate::kernels::simd::{Simd, vectorized};
 use crate::kernels::traffic::Traffic;
-
-/// The most floats in one row of a strip, so that the rows under the window stay in cache.
-const STRIP_FLOATS: usize = 16 << 10;
-/// Floats in a stretch, which is streamed out from the first-level cache.
-const STRETCH_FLOATS: usize = 1024;
 
 /// The half of a sweep that writes the target: the window times the filter.
 pub(super) struct Correlation<'a> {
@@ -56,10 +52,7 @@ pub(super) struct Sweep<'a> {
     pub walks: [Walk; 2],
     pub phases: Vec<PhaseRuns>,
     pub sliding: &'a Source<'a>,
-    /// Column positions in a strip.
-    pub strip: usize,
-    /// Column positions in a stretch.
-    pub stretch: usize,
+    pub cut: Cut,
 }
 
 impl<'a> Sweep<'a> {
@@ -70,15 +63,7 @@ impl<'a> Sweep<'a> {
             Some(PhaseRuns::new(&walks[1], phase, first))
         });
         let phases = phases.collect();
-        let [positions, step] =
-            [walks[1].phases[0].count, walks[1].source_step.max(walks[1].target_step)];
-        let blocks = |floats: usize| (floats / (PIXELS * geometry.out_channels)).max(1);
-        let strips = positions.div_ceil(blocks(STRIP_FLOATS / step).max(4) * PIXELS);
-        let strip = positions.div_ceil(strips).next_multiple_of(PIXELS);
-        // Only large images stream, and short rows are better off in one call.
-        let stretch =
-            if strip <= 2 * PIXELS { strip } else { strip.min(blocks(STRETCH_FLOATS) * PIXELS) };
-        Self { geometry, walks, phases, sliding, strip, stretch }
+        Self { geometry, cut: Cut::new(&walks, geometry.out_channels), walks, phases, sliding }
     }
 
     pub fn run(
@@ -110,7 +95,7 @@ impl<'a> Sweep<'a> {
             unsafe {
                 let mut traffic = Traffic::new();
                 let correlation = correlation.as_ref().map(|(how, sink)| {
-                    let longest = columns.targets_of(&(0..self.stretch)).len();
+                    let longest = columns.targets_of(&(0..self.cut.stretch)).len();
                     (
                         how,
                         sink.writer(

@@ -1,11 +1,12 @@
 //! The loop that all depthwise passes share.
 //!
-//! Loop order: images, strips of columns, target rows, stretches of a few blocks, column phases, groups
-//! of channels. Most images are one strip, so memory is read and written nearly in address order. The
-//! next row is prefetched over this one's work.
+//! Loop order: bands, stretches, groups of channels, the band's rows, column phases. The rows of a
+//! stretch share their sources in the first-level cache, and the next band is prefetched, in address
+//! order, over this one's work.
 
 use std::ops::Range;
 
+use super::bands::Band;
 use super::block::{PIXELS, Run, Stretch};
 use super::fold::fold;
 use super::sweep::{Correlation, Sweep};
@@ -25,21 +26,12 @@ pub(super) struct Task<'a> {
     accumulation: Option<(&'a Source<'a>, *mut f32)>,
     /// Channels in a tile.
     group: usize,
-    /// The runs of each column phase, for the current row.
+    /// The runs of each row of the band, and of each column phase.
     runs: Vec<Vec<Run>>,
     tile: Buffer,
     /// A span before its channels are folded, and room to fold it.
     unfolded: Option<[Buffer; 2]>,
     traffic: Traffic<'a>,
-}
-
-/// One target row of one strip.
-#[derive(Clone)]
-struct Step {
-    target: usize,
-    positions: Range<usize>,
-    /// The source rows that the step before it has not read.
-    sources: Range<usize>,
 }
 
 impl<'a> Task<'a> {
@@ -49,90 +41,57 @@ impl<'a> Task<'a> {
         accumulation: Option<(&'a Source<'a>, *mut f32)>,
         traffic: Traffic<'a>,
     ) -> Self {
-        let ([rows, columns], channels) = (&sweep.walks, sweep.geometry.out_channels);
-        let widest = (sweep.strip - 1) * columns.source_step + columns.reach.len();
-        let window = [rows.reach.len().min(rows.sources), widest.min(columns.sources)];
+        let (columns, channels, cut) = (&sweep.walks[1], sweep.geometry.out_channels, &sweep.cut);
         let group = channels
             .next_multiple_of(LINE)
-            .min((TILE_FLOATS / sweep.stretch).next_multiple_of(LINE).max(LINE));
+            .min((TILE_FLOATS / cut.stretch).next_multiple_of(LINE).max(LINE));
         let folds = correlation.as_ref().is_some_and(|(how, _)| how.folded > 1);
         Self {
             sweep,
             sliding: Rows::new(
                 sweep.sliding,
                 columns.sources,
-                window,
+                cut.window(&sweep.walks),
                 channels / sweep.sliding.channels(),
             ),
             correlation,
             accumulation,
             group,
-            runs: vec![Vec::new(); sweep.phases.len()],
-            tile: Buffer::scratch(sweep.stretch * group),
+            runs: vec![Vec::new(); cut.band * sweep.phases.len()],
+            tile: Buffer::scratch(cut.stretch * group),
             unfolded: folds.then(|| {
                 [(); 2].map(|()| {
-                    Buffer::scratch(columns.targets_of(&(0..sweep.stretch)).len() * channels)
+                    Buffer::scratch(columns.targets_of(&(0..cut.stretch)).len() * channels)
                 })
             }),
             traffic,
         }
     }
 
-    fn steps(&self, targets: Range<usize>) -> Vec<Step> {
-        let ([rows, columns], mut steps) = (&self.sweep.walks, Vec::new());
-        for image in targets.start / rows.targets..targets.end.div_ceil(rows.targets) {
-            let (first, first_source) = (image * rows.targets, image * rows.sources);
-            let own = targets.start.saturating_sub(first)..rows.targets.min(targets.end - first);
-            for positions in pieces(0..columns.phases[0].count, self.sweep.strip) {
-                let mut read = 0;
-                for target in own.clone() {
-                    let sources = rows
-                        .sources_of(&(target / rows.target_step..target / rows.target_step + 1));
-                    let unread = std::mem::replace(&mut read, sources.end).max(sources.start);
-                    let sources = first_source + unread..first_source + read;
-                    steps.push(Step {
-                        target: first + target,
-                        positions: positions.clone(),
-                        sources,
-                    });
-                }
-            }
-        }
-        steps
-    }
-
     /// # Safety
     /// The writer and the sums are this task's, for these target rows.
     #[inline(always)]
     pub unsafe fn run<V: Vector>(mut self, v: V, targets: Range<usize>) {
-        let (columns, steps) = (&self.sweep.walks[1], self.steps(targets));
+        let Sweep { walks, cut, geometry, .. } = self.sweep;
+        let (bands, all) = (cut.bands(walks, targets), geometry.out_channels);
+        // A span that is streamed or folded needs all its channels before the next.
+        let slice =
+            if self.traffic.stream.is_some() || self.unfolded.is_some() { all } else { self.group };
         let (mut strip, mut cycles) = (0..0, 0);
-        // Short rows need more than one of them in flight.
-        let lead = if self.sweep.strip * self.sweep.geometry.out_channels > 2048 { 1 } else { 2 };
-        for (index, Step { target, positions, .. }) in steps.iter().enumerate() {
+        for (index, Band { targets, positions, .. }) in bands.iter().enumerate() {
             if strip != *positions {
                 strip = positions.clone();
-                self.sliding.read_columns(columns.sources_of(positions));
+                self.sliding.read_columns(walks[1].sources_of(positions));
                 cycles = self.row_cycles::<V>(positions);
             }
-            self.announce(steps.get(index + lead), cycles);
-            self.list_runs(v, *target);
-            for positions in pieces(positions.clone(), self.sweep.stretch) {
-                let (row_start, within) =
-                    (target * columns.targets, columns.targets_of(&positions));
-                let span = row_start + within.start..row_start + within.end;
-                // SAFETY: the caller's promise. The phases cover each pixel of the span once.
-                unsafe {
-                    if let Some((_, writer)) = &mut self.correlation {
-                        writer.open(v, span.clone(), &mut self.traffic);
+            self.announce(bands.get(index + 1), targets.len(), cycles);
+            self.list_runs(v, targets.clone());
+            for positions in pieces(positions.clone(), cut.stretch) {
+                for channels in pieces(0..all, slice) {
+                    for (row, target) in targets.clone().enumerate() {
+                        // SAFETY: the caller's promise.
+                        unsafe { self.span(v, (row, target), &positions, &channels) };
                     }
-                    for (index, phase) in columns.phases.iter().enumerate() {
-                        let positions = positions.start..positions.end.min(phase.count);
-                        if !positions.is_empty() {
-                            self.stretch(v, index, positions, span.start);
-                        }
-                    }
-                    self.fold_span(v, span);
                 }
             }
         }
@@ -156,19 +115,19 @@ impl<'a> Task<'a> {
         fetching + halves.map(|sweeps| products + usize::from(sweeps) * sweep).sum::<usize>()
     }
 
-    /// Paces the traffic of a step that takes `cycles`, with the reads of the `upcoming` one.
+    /// Paces the traffic of a band of `rows` that take `cycles` each, with the reads of the `upcoming` one.
     #[inline(always)]
-    fn announce(&mut self, upcoming: Option<&Step>, cycles: usize) {
+    fn announce(&mut self, upcoming: Option<&Band>, rows: usize, cycles: usize) {
         let (columns, channels, traffic) =
             (&self.sweep.walks[1], self.sweep.geometry.out_channels, &mut self.traffic);
         let written = self.correlation.as_ref().map_or(0, |(how, _)| {
             if how.folded > 1 { self.sweep.geometry.in_channels } else { channels }
         });
         traffic.next_block();
-        if let Some(Step { target, positions, sources }) = upcoming {
+        if let Some(Band { targets, positions, sources }) = upcoming {
             let region = |channels| {
                 Region::new(
-                    *target..target + 1,
+                    targets.clone(),
                     columns.targets_of(positions),
                     columns.targets,
                     channels,
@@ -187,37 +146,65 @@ impl<'a> Task<'a> {
                     .for_each(|(_, writer)| writer.announce_with_finish(region(written), traffic)),
             }
         }
-        traffic.pace(cycles, self.sweep.strip * columns.target_step * written);
+        traffic.pace(rows * cycles, rows * self.sweep.cut.strip * columns.target_step * written);
     }
 
     #[inline(always)]
-    fn list_runs<V: Vector>(&mut self, v: V, target: usize) {
+    fn list_runs<V: Vector>(&mut self, v: V, targets: Range<usize>) {
         let Sweep { walks: [rows, _], geometry, phases, .. } = self.sweep;
-        self.runs.iter_mut().for_each(Vec::clear);
-        let (first_source, pitch) =
-            (target / rows.targets * rows.sources, self.sliding.pitch as isize);
-        for (tap, row) in rows.reads(target % rows.targets) {
-            let row = self.sliding.get(v, first_source + row, &mut self.traffic);
-            for (runs, phase) in self.runs.iter_mut().zip(phases) {
-                for &(place, column) in &phase.firsts {
-                    let taps = (tap * geometry.columns.window + place) * V::LANES;
-                    runs.push(Run {
-                        column,
-                        start: row.wrapping_offset(column.wrapping_mul(pitch)),
-                        taps,
-                    });
+        let (image, pitch) = (targets.start / rows.targets, self.sliding.pitch as isize);
+        for (target, runs) in targets.zip(self.runs.chunks_mut(phases.len())) {
+            runs.iter_mut().for_each(Vec::clear);
+            for (tap, row) in rows.reads(target - image * rows.targets) {
+                let row = self.sliding.get(v, image * rows.sources + row, &mut self.traffic);
+                for (runs, phase) in runs.iter_mut().zip(phases) {
+                    for &(place, column) in &phase.firsts {
+                        let taps = (tap * geometry.columns.window + place) * V::LANES;
+                        runs.push(Run {
+                            column,
+                            start: row.wrapping_offset(column.wrapping_mul(pitch)),
+                            taps,
+                        });
+                    }
                 }
             }
         }
     }
 
-    /// Works on `positions` of one column phase, in the span that starts at pixel `start`.
+    /// Works on a stretch of one row of the band, which is `target` in the batch.
+    #[inline(always)]
+    unsafe fn span<V: Vector>(
+        &mut self,
+        v: V,
+        (row, target): (usize, usize),
+        positions: &Range<usize>,
+        channels: &Range<usize>,
+    ) {
+        let columns = &self.sweep.walks[1];
+        let (row_start, within) = (target * columns.targets, columns.targets_of(positions));
+        let span = row_start + within.start..row_start + within.end;
+        // SAFETY: the row is this task's, and the phases cover each pixel of the span once.
+        unsafe {
+            if let Some((_, writer)) = &mut self.correlation {
+                writer.open(v, span.clone(), &mut self.traffic);
+            }
+            for (index, phase) in columns.phases.iter().enumerate() {
+                let positions = positions.start..positions.end.min(phase.count);
+                if !positions.is_empty() {
+                    self.stretch(v, [row, index], [positions, channels.clone()], span.start);
+                }
+            }
+            self.fold_span(v, span);
+        }
+    }
+
+    /// Works on one column phase of the span that starts at pixel `start`.
     #[inline(always)]
     unsafe fn stretch<V: Vector>(
         &mut self,
         v: V,
-        phase: usize,
-        positions: Range<usize>,
+        [row, phase]: [usize; 2],
+        [positions, channels]: [Range<usize>; 2],
         start: usize,
     ) {
         let Sweep { walks: [_, columns], geometry, phases, .. } = self.sweep;
@@ -226,10 +213,10 @@ impl<'a> Task<'a> {
         let pixels = Pixels { first: start + in_span.first, ..in_span };
         let tile = Tile::new(&mut self.tile, self.group);
         let (runs, shape, pitch) =
-            (&self.runs[phase][..], &phases[phase].shape, self.sliding.pitch);
+            (&self.runs[row * phases.len() + phase][..], &phases[phase].shape, self.sliding.pitch);
         let mut stretch =
             Stretch { runs, shape, pitch, taps: geometry.taps(), positions, channels: 0..0 };
-        for channels in pieces(0..all, tile.pitch) {
+        for channels in pieces(channels, tile.pitch) {
             let first = channels.start;
             stretch.channels = channels.clone();
             // SAFETY: the runs are rows of the source. The pixels are in the fixed tensor and in the

@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use super::{Source, Tile, padded_pitch, sweep_cycles};
 use crate::kernels::memory::Buffer;
-use crate::kernels::simd::{LINE, Vector};
+use crate::kernels::simd::{LINE, Vector, outlined, times};
 use crate::kernels::traffic::{Region, Traffic};
 
 /// The image rows under a sliding window, as plain values.
@@ -19,6 +19,8 @@ pub(crate) struct Rows<'a> {
     /// Floats from one pixel to the next.
     pub pitch: usize,
     slot_len: usize,
+    /// The source channel behind each repeated one, through to the end of the pitch.
+    picks: Vec<u32>,
     ring: Option<Buffer>,
     /// The row in each slot of the ring.
     held: Vec<usize>,
@@ -34,7 +36,7 @@ impl<'a> Rows<'a> {
     ) -> Self {
         let is_direct = source.as_plain().is_some() && repeats == 1;
         let channels = source.channels() * repeats;
-        let pitch = if is_direct || repeats > 1 { channels } else { padded_pitch(channels) };
+        let pitch = if is_direct { channels } else { padded_pitch(channels) };
         let slot_len = padded_pitch(widest * pitch + LINE);
         let mut rows = Self {
             source,
@@ -43,6 +45,9 @@ impl<'a> Rows<'a> {
             repeats,
             pitch,
             slot_len,
+            picks: (0..if repeats > 1 { pitch } else { 0 })
+                .map(|channel| (channel.min(channels - 1) / repeats) as u32)
+                .collect(),
             ring: None,
             held: Vec::new(),
         };
@@ -97,7 +102,12 @@ impl<'a> Rows<'a> {
             unsafe {
                 self.source.fetch(v, pixels.into(), 0..channels, to, traffic);
                 if self.repeats > 1 {
-                    repeat_each(v, spare.start, self.columns.len() * channels, self.repeats, start);
+                    repeat_channels(
+                        v,
+                        spare,
+                        (self.columns.len(), &self.picks),
+                        Tile { start, pitch: self.pitch },
+                    );
                 }
             }
         }
@@ -105,36 +115,26 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// Writes each of `len` floats `repeats` times.
+/// Writes channel `picks[c]` of each of the pixels of `from` to channel `c` of `to`.
 ///
 /// # Safety
-/// Both buffers have a vector to spare at the end.
+/// The picks are whole vectors that fill the pitch of `to`, and rise by at most one at a time. `from`
+/// has a vector to spare.
 #[inline(always)]
-unsafe fn repeat_each<V: Vector>(v: V, from: *const f32, len: usize, repeats: usize, to: *mut f32) {
-    // SAFETY: each store starts inside the output, and later ones overwrite what it spills.
-    unsafe {
-        if repeats == 2 {
-            for index in (0..len).step_by(V::LANES) {
-                let values = v.load(from.add(index));
-                let [low, high] = v.zip(values, values);
-                low.store(to.add(2 * index));
-                if 2 * index + V::LANES < 2 * len {
-                    high.store(to.add(2 * index + V::LANES));
-                }
+unsafe fn repeat_channels<V: Vector>(v: V, from: Tile, (pixels, picks): (usize, &[u32]), to: Tile) {
+    outlined!(
+        v,
+        for (vector, picks) in picks.chunks_exact(V::LANES).enumerate() {
+            let mut lanes = [0; LINE];
+            for (lane, pick) in lanes.iter_mut().zip(picks) {
+                *lane = pick - picks[0];
             }
-        } else if repeats <= V::LANES / 2 {
-            let lanes = v.lanes(repeats);
-            // Two values a store halves the stores, which are what this loop waits for.
-            for index in (0..len).step_by(2) {
-                let pair = lanes.select(v.splat(*from.add(index)), v.splat(*from.add(index + 1)));
-                pair.store(to.add(index * repeats));
-            }
-        } else {
-            for index in 0..len {
-                for offset in (0..repeats).step_by(V::LANES) {
-                    v.splat(*from.add(index)).store(to.add(index * repeats + offset));
-                }
-            }
+            let (mut source, mut at) = (from.at(0, picks[0] as usize), to.at(0, vector * V::LANES));
+            // SAFETY: the caller's promise.
+            times!(pixels, unsafe {
+                v.pin(v.permute(v.load(source), &lanes)).store(at);
+                (source, at) = (source.wrapping_add(from.pitch), at.wrapping_add(to.pitch));
+            });
         }
-    }
+    )
 }

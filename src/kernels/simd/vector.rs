@@ -75,6 +75,17 @@ pub(crate) trait Vector: Isa {
         unsafe { [self.load(zipped.as_ptr()), self.load(zipped.as_ptr().add(Self::LANES))] }
     }
 
+    /// The lanes of `value` that `lanes` names.
+    #[inline(always)]
+    fn permute(self, value: Floats<Self>, lanes: &[u32; LINE]) -> Floats<Self> {
+        let (values, mut picked) = (value.raw.to_array(), [0.0; LINE]);
+        for lane in 0..Self::LANES {
+            picked[lane] = values[lanes[lane] as usize % Self::LANES];
+        }
+        // SAFETY: the array holds the widest vector.
+        unsafe { self.load(picked.as_ptr()) }
+    }
+
     /// The even and the odd lanes of `a` followed by `b`: the inverse of [`Self::zip`].
     #[inline(always)]
     fn unzip(self, a: Floats<Self>, b: Floats<Self>) -> [Floats<Self>; 2] {

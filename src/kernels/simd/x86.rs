@@ -7,7 +7,7 @@ use std::mem::transmute;
 use rten_simd::Isa;
 use rten_simd::isa::{Avx2Isa, Avx512Isa};
 
-use super::{Floats, Vector};
+use super::{Floats, LINE, Vector};
 
 // `inline(never)` has no effect beside `target_feature`, so it is on the `enter` that calls these.
 #[target_feature(enable = "avx2,fma,f16c")]
@@ -77,6 +77,18 @@ impl Vector for Avx2Isa {
     }
 
     #[inline(always)]
+    fn permute(self, value: Floats<Self>, lanes: &[u32; LINE]) -> Floats<Self> {
+        // SAFETY: `self` proves the feature, the array holds a vector, and the types are the same floats.
+        unsafe {
+            let (value, lanes) = (
+                transmute::<Raw<Self>, __m256>(value.raw),
+                _mm256_loadu_si256(lanes.as_ptr().cast()),
+            );
+            self.wrap(transmute::<__m256, Raw<Self>>(_mm256_permutevar8x32_ps(value, lanes)))
+        }
+    }
+
+    #[inline(always)]
     fn first_lanes(self, count: usize) -> Self::M32 {
         let index = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0];
         // SAFETY: the array is one vector long.
@@ -120,6 +132,18 @@ impl Vector for Avx512Isa {
                 _mm512_permutex2var_ps(a, high, b),
             ]);
             [self.wrap(first), self.wrap(second)]
+        }
+    }
+
+    #[inline(always)]
+    fn permute(self, value: Floats<Self>, lanes: &[u32; LINE]) -> Floats<Self> {
+        // SAFETY: `self` proves the feature, the array holds a vector, and the types are the same floats.
+        unsafe {
+            let (value, lanes) = (
+                transmute::<Raw<Self>, __m512>(value.raw),
+                _mm512_loadu_si512(lanes.as_ptr().cast()),
+            );
+            self.wrap(transmute::<__m512, Raw<Self>>(_mm512_permutexvar_ps(lanes, value)))
         }
     }
 
