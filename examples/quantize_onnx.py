@@ -36,7 +36,8 @@ def feed(path: Path, preprocessing: dict[str, Any], channels: int) -> Feed:
         image, (covered[0], covered[1]), Image.Resampling[preprocessing["interpolation"].upper()]
     )
     left, top = round((image.width - columns) / 2), round((image.height - rows) / 2)
-    pixels = np.asarray(image.crop((left, top, left + columns, top + rows)), np.float32) / 255
+    crop = np.asarray(image.crop((left, top, left + columns, top + rows)))
+    pixels = (crop / 255).astype(np.float32)
     return {"images": pixels.reshape(1, rows, columns, channels).transpose(0, 3, 1, 2)}
 
 
