@@ -72,9 +72,9 @@ impl Accumulation {
             for columns in &self.panels.columns {
                 let (start, vectors) = (right.at(0, columns.start), self.panels.vectors(columns));
                 let right = Right { start, pitch: right.pitch, vectors, bias: None };
-                let to = (sums.of(strip.clone().into(), columns.start), vectors * V::LANES);
+                let to = (&sums.of(strip.clone().into(), columns.start), vectors * V::LANES);
                 // SAFETY: the caller's promise.
-                unsafe { multiply(v, left, right, to, traffic) };
+                unsafe { multiply(v, &left, &right, to, traffic) };
             }
         }
     }

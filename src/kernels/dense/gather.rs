@@ -90,14 +90,14 @@ impl Weights<'_> {
                         if let Some(landing) = direct {
                             multiply(
                                 v,
-                                left,
-                                right,
-                                (landing.of(first, columns.start), columns.len()),
+                                &left,
+                                &right,
+                                (&landing.of(first, columns.start), columns.len()),
                                 traffic,
                             );
                             continue;
                         }
-                        multiply(v, left, right, (tile.into(), right.pitch), traffic);
+                        multiply(v, &left, &right, (&tile.into(), right.pitch), traffic);
                         let (mut run, mut done) = (first, 0);
                         loop {
                             writer.put(v, tile.from(done, 0), run, columns.clone(), traffic);

@@ -27,7 +27,8 @@ pub(super) struct Right {
     pub bias: Option<*const f32>,
 }
 
-/// Stores `left * right` to a landing of the given width.
+/// Stores `left * right` to a landing of the given width. The operands come by reference, because a
+/// wide copy of fields that were just stored waits for the last tile to retire.
 ///
 /// # Safety
 /// Every address that the operands describe is valid, as are the landing's rows. The rows and vectors
@@ -35,9 +36,9 @@ pub(super) struct Right {
 #[inline(always)]
 pub(super) unsafe fn multiply<V: Vector>(
     v: V,
-    left: Left,
-    right: Right,
-    to: (Landing, usize),
+    left: &Left,
+    right: &Right,
+    to: (&Landing, usize),
     traffic: &mut Traffic,
 ) {
     macro_rules! shapes {
@@ -60,9 +61,9 @@ pub(super) unsafe fn multiply<V: Vector>(
 #[expect(clippy::needless_range_loop, reason = "constant indices keep the tile in registers")]
 unsafe fn multiply_tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
     v: V,
-    left: Left,
-    right: Right,
-    (to, width): (Landing, usize),
+    &left: &Left,
+    &right: &Right,
+    (to, width): (&Landing, usize),
     traffic: &mut Traffic,
 ) {
     // An odd count computes its last row twice.
@@ -81,6 +82,14 @@ unsafe fn multiply_tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 let bias = v.load(bias.add(column * V::LANES));
                 for sums in &mut sums {
                     sums[column] = bias;
+                }
+            }
+        }
+        // A large filter's sums come from beyond the second-level cache.
+        if let Some(addend) = to.addend {
+            for row in 0..ROWS {
+                for column in 0..VECTORS {
+                    v.prefetch(addend.at(row, column * V::LANES));
                 }
             }
         }

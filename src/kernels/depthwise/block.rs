@@ -126,7 +126,7 @@ impl Stretch<'_> {
         &self,
         v: V,
         filter: (*const f32, Option<&PerChannel>),
-        to: Landing,
+        to: &Landing,
         traffic: &mut Traffic,
     ) {
         // SAFETY: the caller's promise.
@@ -155,7 +155,7 @@ impl Stretch<'_> {
         &self,
         v: V,
         (filter, bias): (*const f32, Option<&PerChannel>),
-        to: Landing,
+        to: &Landing,
         traffic: &mut Traffic,
     ) {
         let (runs, first, taps) = (self.runs, self.channels.start, self.taps);

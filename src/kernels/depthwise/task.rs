@@ -239,13 +239,13 @@ impl<'a> Task<'a> {
                     stretch.correlate(
                         v,
                         filter,
-                        Tile::new(row, all).of(in_span, first).into(),
+                        &Tile::new(row, all).of(in_span, first).into(),
                         traffic,
                     );
                 } else if let Some(landing) = writer.direct() {
-                    stretch.correlate(v, filter, landing.of(pixels, first), traffic);
+                    stretch.correlate(v, filter, &landing.of(pixels, first), traffic);
                 } else {
-                    stretch.correlate(v, filter, tile.into(), traffic);
+                    stretch.correlate(v, filter, &tile.into(), traffic);
                     writer.put(v, tile, pixels, channels, traffic);
                 }
             }

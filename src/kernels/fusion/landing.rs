@@ -64,7 +64,7 @@ impl Landing {
         }
         // SAFETY: the caller's promise.
         unsafe {
-            if let Some(addend) = self.addend {
+            if let Some(addend) = &self.addend {
                 each!(addend, |value, lanes, at| *value = v.pin(*value + lanes.load(at)));
             }
             if let Some([low, high]) = self.clamp {
