@@ -1,8 +1,8 @@
 """Checks of whole runs that are too long for `cargo test`. Each prints what it measured.
 
-  kills PHOTOS     kills a fine-tuning run at 20 moments, and compares it with one left alone
-  predict PHOTOS   compares `predict` on ImageNet weights with timm's own pipeline
-  loading          measures memory and waiting on 100,000 small images and 200 large photos
+kills PHOTOS     kills a fine-tuning run at 20 moments, and compares it with one left alone
+predict PHOTOS   compares `predict` on ImageNet weights with timm's own pipeline
+loading          measures memory and waiting on 100,000 small images and 200 large photos
 """
 
 import argparse
@@ -44,18 +44,20 @@ def kills(binary: Path, photos: Path, scratch: Path) -> bool:
     train = [str(binary), "train", "--data", str(photos), *recipe.split(), augment, "--out"]
     whole, cut = scratch / "whole", scratch / "cut"
     lines = json_lines(*train, whole)
-    stage_seconds = [lines[0]["seconds"], lines[-1]["elapsed_seconds"] / len(lines)]
     rng, moments = random.Random(0), Counter[str]()
     while moments.total() < KILLS:
-        stage = min(epochs_done(cut / "checkpoint.safetensors"), 1)
         run = subprocess.Popen([*train, cut], stdout=subprocess.PIPE, text=True)
         assert run.stdout
         next(line for line in run.stdout if "GFLOP/s peak" in line)  # Training has begun.
-        if moments.total() % 4 == 3:
+        if moments.total() < 5:
+            time.sleep(rng.uniform(0, 0.7 * lines[0]["seconds"]))
+        elif moments.total() % 3 == 0:
             while run.poll() is None and not any(cut.glob(".checkpoint.*.tmp")):
                 time.sleep(0.0005)
         else:
-            time.sleep(rng.uniform(0, 1.6 * stage_seconds[stage]))
+            if not epochs_done(cut / "checkpoint.safetensors"):
+                run.stdout.readline()
+            time.sleep(rng.uniform(0, 1.5 * lines[-1]["seconds"]))
         run.kill()
         if run.wait() != -signal.SIGKILL:
             print("the run ended before the last kill")
@@ -69,7 +71,7 @@ def kills(binary: Path, photos: Path, scratch: Path) -> bool:
     metrics = (cut / "metrics.jsonl").read_text().splitlines()
     each_once = [json.loads(line)["epoch"] for line in metrics] == [line["epoch"] for line in lines]
     print(f"killed in {dict(moments)}: {same_state=}, {same_model=}, {each_once=}")
-    return same_state and same_model and each_once
+    return same_state and same_model and each_once and len(moments) == 3
 
 
 def predict(binary: Path, photos: Path) -> bool:
@@ -105,7 +107,9 @@ def loading(binary: Path, scratch: Path) -> bool:
             Image.fromarray(noise).resize(size, Image.Resampling.NEAREST).save(path)
         # Both sets are larger than this cache, so most of each comes back from the disk.
         options = f"{model} --epochs 2 --cache 16 --overwrite".split()
-        first, last = json_lines(binary, "train", "--data", data, "--out", scratch / "run", *options)
+        first, last = json_lines(
+            binary, "train", "--data", data, "--out", scratch / "run", *options
+        )
         wait = last["data_wait_seconds"] / last["seconds"]
         print(
             f"{count} images of {size}: first epoch done after {first['elapsed_seconds']:.0f} s, "
