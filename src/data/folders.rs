@@ -56,9 +56,11 @@ fn no_classes(folder: &Path) -> Error {
 fn labelled(folders: Vec<DirEntry>, findings: &mut Findings) -> Vec<(PathBuf, String)> {
     let mut labelled = Vec::new();
     for folder in folders {
-        let is_folder = folder.file_type().is_dir();
+        let (is_folder, earlier) = (folder.file_type().is_dir(), findings.ignored.len());
         let files = if is_folder { images_under(folder.path(), findings) } else { Vec::new() };
         if files.is_empty() {
+            // The folder stands for all that is in it.
+            findings.ignored.truncate(earlier);
             findings.ignored.push(folder.path().to_owned());
         }
         let class = class_name(folder.file_name());

@@ -8,7 +8,6 @@ use crate::optim::Optimizer;
 
 /// The rule that updates the weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Method {
     /// Adam with decoupled weight decay.

@@ -82,9 +82,9 @@ struct Recipe {
     /// Add the gradients of this many batches for each update
     #[arg(long, value_name = "BATCHES", default_value = "1")]
     accumulate: NonZeroUsize,
-    /// The update rule
-    #[arg(long, default_value = "adamw")]
-    optimizer: Method,
+    /// The update rule. SGD has a Nesterov momentum of 0.9
+    #[arg(long, default_value = "adamw", value_parser = ["adamw", "sgd"])]
+    optimizer: String,
     /// The highest learning rate [default: by the start and the optimizer]
     #[arg(long, value_parser = positive)]
     lr: Option<f64>,
@@ -144,7 +144,8 @@ impl Arguments {
 
 impl Recipe {
     fn applied_to(&self, settings: Settings) -> Settings {
-        let settings = settings.with_method(self.optimizer);
+        let settings =
+            settings.with_method(if self.optimizer == "sgd" { Method::Sgd } else { Method::Adamw });
         let augmentation = self.augment.as_ref().map(|list| {
             let [crop, flip, jitter, mixup, cutmix] = ["crop", "flip", "jitter", "mixup", "cutmix"]
                 .map(|name| list.iter().any(|item| item == name));
