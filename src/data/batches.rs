@@ -35,7 +35,16 @@ pub struct Batches<'a> {
 impl<'a> Batches<'a> {
     /// The inputs of `data` in order, `size` at a time.
     pub fn new(data: &'a dyn Dataset, size: usize) -> Self {
-        let (order, pool) = ((0..data.labels().len()).collect(), Pool::new(64 << 20));
+        Self::in_pool(data, size, &Self::pool())
+    }
+
+    /// Memory for batches. Passes that share it fault its pages in once.
+    pub(crate) fn pool() -> Pool {
+        Pool::new(64 << 20)
+    }
+
+    pub(crate) fn in_pool(data: &'a dyn Dataset, size: usize, pool: &Pool) -> Self {
+        let (order, pool) = ((0..data.labels().len()).collect(), pool.clone());
         Self { data, size, order, augmentation: Augmentation::default(), seed: 0, pool }
     }
 

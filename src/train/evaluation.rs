@@ -3,6 +3,7 @@ use serde::Serialize;
 use crate::Runtime;
 use crate::data::{Batches, Dataset};
 use crate::error::{Result, ensure};
+use crate::kernels::memory::Pool;
 use crate::nn::Layer;
 
 /// What a model made of each image of a data set.
@@ -49,18 +50,18 @@ pub fn evaluate(
     progress: impl FnMut(usize, usize) -> Result<()>,
 ) -> Result<Evaluation> {
     crate::data::check(data)?;
-    evaluate_on(&Runtime::new(0), model, data, batch, progress)
+    evaluate_on((&Runtime::new(0), &Batches::pool()), model, data, batch, progress)
 }
 
 pub(super) fn evaluate_on(
-    runtime: &Runtime,
+    (runtime, pool): (&Runtime, &Pool),
     model: &dyn Layer,
     data: &dyn Dataset,
     batch: usize,
     mut progress: impl FnMut(usize, usize) -> Result<()>,
 ) -> Result<Evaluation> {
     let (classes, mut verdicts) = (data.classes().to_vec(), Vec::new());
-    for batch in Batches::new(data, batch).iter() {
+    for batch in Batches::in_pool(data, batch, pool).iter() {
         let batch = batch?;
         let logits = model.forward(runtime.infer().input(batch.images))?.tensor()?;
         check_logits(logits.shape(), batch.labels.len(), classes.len())?;

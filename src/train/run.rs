@@ -11,6 +11,7 @@ use super::{Evaluation, Event, Outcome, Plan, Stage, Trainer, memory};
 use crate::data::{Batches, Dataset};
 use crate::error::{Error, Result, ensure};
 use crate::kernels::Machine;
+use crate::kernels::memory::Pool;
 use crate::nn::name_parameters;
 use crate::optim::Optimizer;
 use crate::{Ledger, Mode, Parameter, Runtime};
@@ -21,6 +22,7 @@ pub(super) struct Run<'a> {
     pub validation: &'a dyn Dataset,
     pub observer: &'a mut dyn FnMut(Event),
     pub runtime: Runtime,
+    pub batch_pool: Pool,
     pub objective: Objective,
     pub parameters: Vec<Parameter>,
     pub ledger: Ledger,
@@ -58,6 +60,7 @@ impl<'a> Run<'a> {
             .iter()
             .filter(|parameter| settings.average.is_some() && is_trained(parameter));
         Ok(Self {
+            batch_pool: Batches::pool(),
             objective: Objective::new(settings, train),
             optimizer: trainer.optimizer.take().unwrap_or_else(|| settings.optimizer()),
             average: Weights::copy_of(averaged)?,
@@ -154,8 +157,10 @@ impl<'a> Run<'a> {
         let (batch, images) = (self.trainer.settings.batch, self.train.labels().len());
         let sample = (images / 8).clamp(128, 2048).next_multiple_of(batch);
         let mut seen = 0;
-        for batch in
-            Batches::new(self.train, batch).shuffled(self.runtime.seed()).limited(sample).iter()
+        for batch in Batches::in_pool(self.train, batch, &self.batch_pool)
+            .shuffled(self.runtime.seed())
+            .limited(sample)
+            .iter()
         {
             self.trainer.go_on()?;
             let batch = batch?;
@@ -168,7 +173,9 @@ impl<'a> Run<'a> {
 
     fn evaluate(&self, data: &dyn Dataset) -> Result<Evaluation> {
         let Trainer { model, settings, .. } = &self.trainer;
-        evaluate_on(&self.runtime, *model, data, settings.batch, |_, _| self.trainer.go_on())
+        evaluate_on((&self.runtime, &self.batch_pool), *model, data, settings.batch, |_, _| {
+            self.trainer.go_on()
+        })
     }
 
     pub fn read_clock(&mut self) {

@@ -67,7 +67,8 @@ impl<'a> Run<'a> {
     }
 
     fn batches(&self) -> Batches<'a> {
-        Batches::new(self.train, self.trainer.settings.batch).shuffled(self.epoch_seed())
+        Batches::in_pool(self.train, self.trainer.settings.batch, &self.batch_pool)
+            .shuffled(self.epoch_seed())
     }
 
     /// Calls `step` on the batches that the epoch has not had yet, `each` at a time.
