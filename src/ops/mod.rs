@@ -1,4 +1,4 @@
-//! The differentiable ops. The built-in ones are methods of [`Var`](crate::Var). [`Op`] is the way
+//! The differentiable ops. The built-in ones are methods of [`Var`]. [`Op`] is the way
 //! to add one, and [`GradientCheck`] the way to test it.
 
 mod activation;
