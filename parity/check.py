@@ -25,7 +25,7 @@ MODELS = {
     "mobilenetv4_conv_small": "e2400_r224_in1k",
     "efficientnet_b0": "ra_in1k",
 }
-STEP_BATCHES = 5
+STEP_BATCHES = 15
 
 # What was measured, its value, and the most that passes.
 Finding = tuple[str, float, float]
@@ -114,8 +114,8 @@ def step(folder: Path) -> Iterator[Finding]:
     """Against float64, a training step's error is within 4 times that of PyTorch's float32.
 
     An error is the Euclidean distance over all tensors of a kind. One value that rounds to the
-    other side of a ReLU's kink changes it many times over, for either framework, so the ratio is
-    that of the median errors over a few batches.
+    other side of a ReLU's kink changes it many times over, for either framework, and either can hit
+    the loss by luck. So each batch gives its own ratio, and the median of those is used.
     """
     for name in MODELS:
         model = timm.create_model(name, num_classes=10)
@@ -138,8 +138,9 @@ def step(folder: Path) -> Iterator[Finding]:
                 for side, got in enumerate((ours, single)):
                     squares = sum((got[key].double() - exact[key]).square().sum() for key in keys)
                     errors[batch, kind, side] = squares**0.5
-        for label, (our_error, their_error) in zip(kinds, errors.median(0).values, strict=True):
-            yield f"{name}: error ratio of {label}", (our_error / their_error).item(), 4
+        ratios = (errors[..., 0] / errors[..., 1]).nanmedian(0).values
+        for label, ratio in zip(kinds, ratios, strict=True):
+            yield f"{name}: error ratio of {label}", ratio.item(), 4
 
 
 def saved_by_us(name: str, folder: Path, images: torch.Tensor) -> dict[str, Any]:
