@@ -91,13 +91,16 @@ impl Walk {
         taps.filter_map(move |tap| Some((tap.index, self.source(q, tap.offset)?)))
     }
 
-    /// How many source rows the target rows before `target` reach into, with both numbered through
-    /// the batch.
+    /// The source rows that the rows `targets` read and the rows before them do not. Both are
+    /// numbered through the batch.
     #[inline]
-    pub fn sources_before(&self, target: usize) -> usize {
-        let within =
-            (target % self.targets).checked_sub(1).and_then(|last| self.reads(last).last());
-        target / self.targets * self.sources + within.map_or(0, |(_, source)| source + 1)
+    pub fn new_sources(&self, targets: &Range<usize>) -> Range<usize> {
+        let read_before = |target: usize| {
+            let positions = (target % self.targets).div_ceil(self.target_step);
+            let within = if positions == 0 { 0 } else { self.sources_of(&(0..positions)).end };
+            target / self.targets * self.sources + within
+        };
+        read_before(targets.start)..read_before(targets.end)
     }
 
     /// The real sources that `positions` of any phase can read.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::fusion::{Sink, Source, Sums, Tile, sweep_cycles};
+use super::fusion::{Sink, Source, Sums, Tile};
 use super::memory::Buffer;
 use super::parallel::{self, Split, pieces};
 use super::simd::{LINE, Simd, Vector, vectorized};
@@ -51,26 +51,14 @@ impl<'a> Operands<'a> {
         (4096 / self.first.channels()).max(1).next_multiple_of(TILE[0])
     }
 
-    /// Tells `traffic` of the next block of `pixels`, and paces all that it expects over a block
-    /// that takes `sweeps` more than the fetches.
-    #[inline(always)]
-    pub(super) fn announce<V: Vector>(
-        &self,
-        _: V,
-        pixels: Range<usize>,
-        sweeps: usize,
-        traffic: &mut Traffic<'a>,
-    ) {
-        let (count, channels) = (pixels.len(), self.first.channels());
-        let region = Region::pixels(pixels, channels);
+    /// Tells `traffic` what fetching `pixels` will read.
+    #[inline]
+    pub(super) fn announce(&self, pixels: Range<usize>, traffic: &mut Traffic) {
+        let region = Region::pixels(pixels, self.first.channels());
         if let Some((_, second)) = &self.second {
             second.announce(region, traffic);
         }
         self.first.announce(region, traffic);
-        traffic.pace(
-            (self.count() + sweeps) * sweep_cycles(V::LANES, count, channels),
-            count * channels,
-        );
     }
 
     /// # Safety
@@ -111,20 +99,20 @@ pub(crate) fn transfer(simd: Simd, from: Operands, to: Sink) -> Sums {
     assert!(to.fits(pixels, channels));
     let tasks = parallel::task_count(0, (from.count() + 1) * from.first.len());
     let split = Split::in_grains(pixels, TILE[0], to.parts_for(tasks));
-    let (sink, size) = (to.share(split.parts), from.block_pixels());
+    let (sink, size) = (to.share(simd, split.parts), from.block_pixels());
     parallel::for_each(split.parts, &|part| {
         let (pixels, mut scratch) = (split.range(part), Operands::scratch());
         // SAFETY: the pixels are this task's alone, and each span is written in full.
         vectorized!(simd, |v| unsafe {
             let traffic = &mut Traffic::new();
-            let mut writer = sink.writer(part, 0..channels, TILE[0], traffic);
+            let mut writer = sink.writer(part, 0..channels, TILE[0]);
             for block in pieces(pixels, size) {
                 let next = block.end..block.end + size;
                 traffic.next_block();
                 writer.announce_with_finish(Region::pixels(next.clone(), channels), traffic);
-                from.announce(v, next, 1, traffic);
+                from.announce(next, traffic);
                 for pixels in pieces(block, TILE[0]) {
-                    writer.open(v, pixels.clone(), traffic);
+                    writer.open(v, pixels.clone());
                     for channels in pieces(0..channels, TILE[1]) {
                         let tile = from.fetch(
                             v,
@@ -136,10 +124,10 @@ pub(crate) fn transfer(simd: Simd, from: Operands, to: Sink) -> Sums {
                     }
                 }
             }
-            writer.close(v, traffic);
+            writer.close(v);
         })
     });
-    sink.sums(simd)
+    sink.sums()
 }
 
 /// Writes `map` of the inputs' elements. The compiler vectorises a `map` that is plain arithmetic.

@@ -28,7 +28,7 @@ pub(crate) fn image_sums(simd: Simd, from: Operands, scale: f32, sums: &mut [f32
                 (partials.share(part).wrapping_add(image * channels), image * pixels);
             for block in pieces(first + within.start..first + within.end, size) {
                 traffic.next_block();
-                from.announce(v, block.end..block.end + block.len(), 0, &mut traffic);
+                from.announce(block.end..block.end + block.len(), &mut traffic);
                 for rows in pieces(block, TILE[0]) {
                     let is_first = rows.start == first + within.start;
                     for group in pieces(0..channels, TILE[1]) {

@@ -1,131 +1,74 @@
 //! Writes an output that is too large for the caches with streaming stores.
 //!
-//! Those pay only as whole, aligned lines, in address order and in short bursts. Kernels produce
-//! tiles in another order, for arrays of any alignment. So a span is assembled in one small buffer
-//! while the span before it drains from another.
+//! Those pay only as whole, aligned lines. Where a kernel's vectors are not that, it assembles each
+//! span in a small buffer, which is streamed out when the next span opens.
 
 use std::ops::Range;
 
 use super::memory::Buffer;
 use super::parallel::pieces;
-use super::simd::{LINE, Vector};
+use super::simd::{LINE, Vector, outlined};
 
 /// Outputs of at least this many bytes would be evicted before anything read them.
 pub(crate) const MIN_STREAMED_BYTES: usize = 8 << 20;
+/// A longer span would push the kernel's operands out of the first-level cache.
+const MAX_SPAN_FLOATS: usize = 8 << 10;
 
 pub(crate) struct Stream {
     destination: *mut f32,
-    /// Two halves, each a line carried over from the previous span and then room for a span.
+    /// Room for part of a line that is carried over from the previous span, and then for a span.
     buffer: Buffer,
-    half_len: usize,
-    open_half: usize,
     span: Range<usize>,
-    /// The next destination index to write, and the end of what is ready for it.
-    drained: usize,
-    ready: usize,
-    /// Where destination index 0 would lie if the draining half went on for ever.
-    draining: *const f32,
-    /// The first index that the open half has to write: before the span, if a line was carried.
+    /// The first index still to be written: before the span, if part of a line was carried.
     unwritten: usize,
 }
 
 impl Stream {
-    /// A stream whose spans have at most `longest` floats.
-    pub fn new(destination: *mut f32, longest: usize) -> Self {
-        let half_len = LINE + longest.next_multiple_of(LINE);
-        Self {
-            destination,
-            buffer: Buffer::scratch(2 * half_len),
-            half_len,
-            open_half: 0,
-            span: 0..0,
-            drained: 0,
-            ready: 0,
-            draining: std::ptr::null(),
-            unwritten: 0,
-        }
+    /// A stream whose spans have at most `longest` floats, unless those are too long to pay.
+    pub fn new(destination: *mut f32, longest: usize) -> Option<Self> {
+        let buffer = (longest <= MAX_SPAN_FLOATS).then(|| Buffer::scratch(LINE + longest))?;
+        Some(Self { destination, buffer, span: 0..0, unwritten: 0 })
     }
 
-    /// Where destination index 0 would lie in the open half.
+    /// Where destination index 0 would lie in the buffer.
     #[inline(always)]
     fn origin(&mut self) -> *mut f32 {
-        let half = self.buffer.as_mut_ptr().wrapping_add(self.open_half * self.half_len);
-        half.wrapping_add(LINE).wrapping_sub(self.span.start)
+        self.buffer.as_mut_ptr().wrapping_add(LINE).wrapping_sub(self.span.start)
     }
 
-    /// Floats by which destination index `index` is past the start of its line.
-    #[inline(always)]
-    fn misalignment(&self, index: usize) -> usize {
-        (self.destination.addr() / 4 + index) % LINE
-    }
-
-    /// Closes the open span and opens `span`. Its index `i` is to be written at the returned pointer
-    /// plus `i`.
+    /// Writes out the open span and opens `span`. Its index `i` is to be written at the returned
+    /// pointer plus `i`.
     ///
     /// # Safety
-    /// Every span is in the destination, is this stream's alone, and gets written in full.
+    /// Every span is in the destination, is this stream's alone, and gets written in full. The last
+    /// one is empty, and [`Vector::fence`] follows it.
     #[inline(always)]
     pub unsafe fn open<V: Vector>(&mut self, v: V, span: Range<usize>) -> *mut f32 {
-        assert!(span.len() + LINE <= self.half_len);
-        self.drain(v, self.ready - self.drained);
-        let (start, end) = (self.unwritten, self.span.end);
-        self.draining = self.origin();
-        self.drained = end.min(start + (LINE - self.misalignment(start)) % LINE);
-        self.ready = self.drained + (end - self.drained) / LINE * LINE;
-        let follows = span.start == end && !span.is_empty();
-        self.unwritten = if follows { self.ready } else { span.start };
-        (self.open_half, self.span) = (1 - self.open_half, span);
-        let origin = self.origin();
-        // The part of a line at either end takes plain stores, unless the new span can finish it.
-        for (part, to) in [
-            (start..self.drained, self.destination),
-            (self.ready..end, if follows { origin } else { self.destination }),
-        ] {
-            for vector in pieces(part, V::LANES) {
-                let lanes = v.lanes(vector.len());
-                // SAFETY: the part is in the closed span or the line carried before it, and a half
-                // has room for a line before its span.
-                unsafe {
-                    lanes.store(
-                        lanes.load(self.draining.wrapping_add(vector.start)),
-                        to.wrapping_add(vector.start),
-                    )
-                };
+        outlined!(v, {
+            assert!(span.len() + LINE <= self.buffer.len());
+            let (from, to) = (self.origin(), self.destination);
+            let (start, end) = (self.unwritten, self.span.end);
+            let first_line = end.min(start + (to.addr() / 4 + start).wrapping_neg() % LINE);
+            let lines = first_line..first_line + (end - first_line) / LINE * LINE;
+            let follows = span.start == end && !span.is_empty();
+            (self.unwritten, self.span) = (if follows { lines.end } else { span.start }, span);
+            let origin = self.origin();
+            for vector in 0..lines.len() / V::LANES {
+                let at = lines.start + vector * V::LANES;
+                // SAFETY: these are whole, aligned lines of the closed span.
+                unsafe { v.stream(v.load(from.wrapping_add(at)), to.add(at)) };
             }
-        }
-        origin
-    }
-
-    /// Streams `FLOATS` of the closed span, a multiple of a line, if that many are left.
-    #[inline(always)]
-    pub fn drain_burst<V: Vector, const FLOATS: usize>(&mut self, v: V) {
-        if self.drained + FLOATS <= self.ready {
-            self.drain(v, FLOATS);
-        }
-    }
-
-    #[inline(always)]
-    fn drain<V: Vector>(&mut self, v: V, floats: usize) {
-        let (from, to) =
-            (self.draining.wrapping_add(self.drained), self.destination.wrapping_add(self.drained));
-        for vector in 0..floats / V::LANES {
-            let at = vector * V::LANES;
-            // SAFETY: `open` made `drained..ready` whole aligned lines of this stream's part, and
-            // both callers keep to that.
-            unsafe { v.stream(v.load(from.add(at)), to.add(at)) };
-        }
-        self.drained += floats;
-    }
-
-    /// Writes all that is left.
-    ///
-    /// # Safety
-    /// As for [`Self::open`].
-    #[inline(always)]
-    pub unsafe fn finish<V: Vector>(mut self, v: V) {
-        // SAFETY: the caller's promise.
-        unsafe { self.open(v, 0..0) };
-        self.drain(v, self.ready - self.drained);
-        v.fence();
+            // The part of a line at either end takes plain stores, unless the new span can finish it.
+            let last = if follows { origin } else { to };
+            for (part, to) in [(start..lines.start, to), (lines.end..end, last)] {
+                for vector in pieces(part, V::LANES) {
+                    let (lanes, at) = (v.lanes(vector.len()), vector.start);
+                    // SAFETY: the part is in the closed span or was carried before it, and the buffer
+                    // has room for a line before its span.
+                    unsafe { lanes.store(lanes.load(from.wrapping_add(at)), to.wrapping_add(at)) };
+                }
+            }
+            origin
+        })
     }
 }

@@ -1,21 +1,15 @@
-//! Keeps memory busy while a task computes: it prefetches the next block of each operand, and
-//! streams out the last block of the result.
+//! Keeps memory busy while a task computes, by prefetching the next block of each operand.
 //!
-//! Both are paced over the block's work in short bursts. A CPU drops prefetches once too many are in
-//! flight, so each burst also loads a line that was asked for earlier, and waits for it.
+//! Memory time hides behind arithmetic only if requests leave at an even rate: a CPU stalls on a
+//! burst, or drops it. So every inner loop has *slots*, a few cycles apart, that each prefetch a line
+//! and move on by a fraction of one. The fraction spreads a block's lines over its slots.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::simd::{LINE, Vector};
-use super::stream::Stream;
 
-/// Floats in a burst.
-const BURST: usize = 8 * LINE;
-/// The most bursts in flight.
-const IN_FLIGHT: usize = 12;
-/// The credit that pays for a burst.
-const PRICE: isize = 1 << 20;
+/// The pace is this much faster than needed, because a block's slots are only an estimate.
+const HASTE: f32 = 1.2;
 
 /// `count` pieces of a tensor, each `len` floats long and `pitch` floats after the last.
 #[derive(Clone, Copy, Default)]
@@ -46,151 +40,115 @@ impl Region {
     }
 }
 
-/// A region under way.
+/// The prefetches of one inner loop, which keeps this in two registers.
 #[derive(Clone, Copy)]
-struct Cursor {
+pub(crate) struct Lookahead {
     at: *const f32,
-    piece_end: *const f32,
-    region: Region,
+    bytes_per_turn: usize,
+    slots: usize,
 }
 
-/// Earns bursts as work is done.
-#[derive(Default)]
-struct Pace {
-    credit: isize,
-    per_cycle: isize,
-}
-
-impl Pace {
-    /// A little faster than needed, because the cycles are an estimate.
-    #[inline]
-    fn new(floats: usize, cycles: usize) -> Self {
-        let bursts_per_cycle = 1.125 * floats as f32 / (BURST * cycles.max(1)) as f32;
-        Self { credit: 0, per_cycle: (bursts_per_cycle.min(0.25) * PRICE as f32) as isize }
-    }
-
+impl Lookahead {
     #[inline(always)]
-    fn earn(&mut self, cycles: usize) {
-        self.credit += cycles as isize * self.per_cycle;
-    }
-
-    #[inline(always)]
-    fn spend(&mut self) -> bool {
-        let is_due = self.credit > 0;
-        if is_due {
-            self.credit -= PRICE;
+    pub fn turn<V: Vector>(&mut self, v: V) {
+        for slot in 0..self.slots {
+            v.prefetch(self.at.wrapping_add(slot * LINE));
         }
-        is_due
+        self.at = self.at.wrapping_byte_add(self.bytes_per_turn);
     }
 }
 
-pub(crate) struct Traffic<'a> {
-    /// The regions that are still to be prefetched are `cursors[next..count]`.
-    cursors: [Cursor; 6],
+pub(crate) struct Traffic {
+    /// The piece under way, and the pace through it.
+    at: *const f32,
+    bytes_left: usize,
+    bytes_per_slot: usize,
+    /// The pieces after it are in `regions[next..count]`, each region with its tensor.
+    regions: [(*const f32, Region); 6],
     next: usize,
     count: usize,
-    /// Their floats, in whole bursts.
-    expected: usize,
-    /// Where the last bursts were.
-    recent: [*const f32; 16],
-    bursts: usize,
-    reading: Pace,
-    pub(super) stream: Option<Stream>,
-    writing: Pace,
-    operands: PhantomData<&'a [f32]>,
+    floats_queued: usize,
+    /// The slots of this block so far, and of the last two, the shorter of which sets the pace.
+    slots: usize,
+    last_slots: [usize; 2],
 }
 
-impl<'a> Traffic<'a> {
+/// Where slots point when they have nothing to do: lines that stay in cache.
+static IDLE: [f32; 16 * LINE] = [1.0; 16 * LINE];
+
+impl Traffic {
+    #[inline]
     pub fn new() -> Self {
-        static MAPPED: f32 = 0.0;
         Self {
-            cursors: [Cursor { at: &MAPPED, piece_end: &MAPPED, region: Region::default() }; 6],
+            at: IDLE.as_ptr(),
+            bytes_left: 0,
+            bytes_per_slot: 0,
+            regions: [(IDLE.as_ptr(), Region::default()); 6],
             next: 0,
             count: 0,
-            expected: 0,
-            recent: [&MAPPED; 16],
-            bursts: 0,
-            reading: Pace::default(),
-            stream: None,
-            writing: Pace::default(),
-            operands: PhantomData,
+            floats_queued: 0,
+            slots: 0,
+            last_slots: [0, usize::MAX],
         }
     }
 
-    /// Forgets what is left of the last block's regions.
+    /// Starts a block, and forgets what is left of the last one's regions.
     #[inline]
     pub fn next_block(&mut self) {
-        (self.next, self.count, self.expected) = (0, 0, 0);
+        if self.slots > 0 {
+            self.last_slots = [self.last_slots[1], std::mem::take(&mut self.slots)];
+        }
+        (self.bytes_left, self.next, self.count, self.floats_queued) = (0, 0, 0, 0);
     }
 
-    /// Queues the part of `region` that is in `tensor`.
+    /// Queues the part of `region` that is in `tensor`. Nothing is read through the pointer.
     #[inline]
-    pub fn expect(&mut self, tensor: &'a [f32], region: Region) {
-        // SAFETY: a slice is mapped while it is borrowed.
-        unsafe { self.expect_raw(tensor, region) }
-    }
-
-    /// # Safety
-    /// The tensor stays mapped while this lives. Other threads may be writing it.
-    #[inline]
-    pub unsafe fn expect_raw(&mut self, tensor: *const [f32], mut region: Region) {
+    pub fn expect(&mut self, tensor: *const [f32], mut region: Region) {
         let room = tensor.len().saturating_sub(region.first);
         region.len = region.len.min(room);
         if region.count > 1 && (region.count - 1) * region.pitch + region.len > room {
             region.count = (room - region.len) / region.pitch + 1;
         }
-        if let Some(cursor) =
-            self.cursors.get_mut(self.count).filter(|_| region.len * region.count > 0)
-        {
-            let at = tensor.cast::<f32>().wrapping_add(region.first);
-            *cursor = Cursor { at, piece_end: at.wrapping_add(region.len), region };
+        let floats = region.len * region.count;
+        if let Some(place) = self.regions.get_mut(self.count).filter(|_| floats > 0) {
+            *place = (tensor.cast(), region);
             self.count += 1;
-            self.expected += region.count * region.len.next_multiple_of(BURST);
+            self.floats_queued += floats;
         }
     }
 
-    /// Spreads the expected regions, and `written` floats of output, over about `cycles` of ticks.
-    #[inline]
-    pub fn pace(&mut self, cycles: usize, written: usize) {
-        self.reading = Pace::new(self.expected, cycles);
-        self.writing =
-            if self.stream.is_some() { Pace::new(written, cycles) } else { Pace::default() };
-    }
-
-    /// Reports work of about `cycles`: half a cycle for a vector's multiply-add.
+    /// The prefetches for a loop of `turns`, each with a constant number of `slots`.
     #[inline(always)]
-    pub fn tick<V: Vector>(&mut self, v: V, cycles: usize) {
-        self.reading.earn(cycles);
-        while self.reading.spend() {
-            if self.next >= self.count {
-                self.reading = Pace::default();
-                break;
-            }
-            // SAFETY: `count` never passes the array's length.
-            let cursor = unsafe { self.cursors.get_unchecked_mut(self.next) };
-            let at = cursor.at;
-            for line in (0..BURST).step_by(LINE) {
-                v.prefetch(at.wrapping_add(line));
-            }
-            // SAFETY: each recent burst started inside an expected region.
-            unsafe { v.wait_for(self.recent[self.bursts.wrapping_sub(IN_FLIGHT) % 16]) };
-            self.recent[self.bursts % 16] = at;
-            self.bursts = self.bursts.wrapping_add(1);
-            cursor.at = at.wrapping_add(BURST);
-            if cursor.at >= cursor.piece_end {
-                cursor.piece_end = cursor.piece_end.wrapping_add(cursor.region.pitch);
-                cursor.at = cursor.piece_end.wrapping_sub(cursor.region.len);
-                cursor.region.count -= 1;
-                self.next += usize::from(cursor.region.count == 0);
-            }
+    pub fn lookahead(&mut self, turns: usize, slots: usize) -> Lookahead {
+        if self.bytes_left == 0 {
+            self.next_piece();
         }
-        if self.writing.per_cycle > 0 {
-            self.writing.earn(cycles);
-            while self.writing.spend() {
-                if let Some(stream) = &mut self.stream {
-                    stream.drain_burst::<V, BURST>(v);
-                }
-            }
+        let mut ahead =
+            Lookahead { at: self.at, bytes_per_turn: slots * self.bytes_per_slot, slots };
+        let bytes = turns * ahead.bytes_per_turn;
+        if bytes > self.bytes_left {
+            ahead.bytes_per_turn = (self.bytes_left as f32 / turns as f32) as usize + 1;
         }
+        self.at = self.at.wrapping_byte_add(bytes);
+        self.bytes_left = self.bytes_left.saturating_sub(bytes);
+        self.slots += turns * slots;
+        ahead
+    }
+
+    #[inline(never)]
+    fn next_piece(&mut self) {
+        let Some((tensor, region)) = self.regions[..self.count].get_mut(self.next) else {
+            (self.at, self.bytes_left, self.bytes_per_slot) = (IDLE.as_ptr(), usize::MAX, 0);
+            return;
+        };
+        let slots_left =
+            self.last_slots[0].min(self.last_slots[1]).saturating_sub(self.slots).max(1);
+        let pace = HASTE * (4 * self.floats_queued) as f32 / slots_left as f32;
+        self.bytes_per_slot = (pace as usize + 1).min(4 * LINE);
+        (self.at, self.bytes_left) = (tensor.wrapping_add(region.first), 4 * region.len);
+        self.floats_queued -= region.len;
+        region.first += region.pitch;
+        region.count -= 1;
+        self.next += usize::from(region.count == 0);
     }
 }

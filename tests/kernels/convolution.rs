@@ -187,6 +187,17 @@ fn every_channel_tail_stays_off_the_guard_pages() {
     }
 }
 
+/// Vectors span pixels here, so every way for a row to end within a block is tried.
+#[test]
+fn few_channels_at_any_width() {
+    let mut dice = Dice::new(7);
+    for width in 3..130 {
+        let (channels, multiplier) = (1 + dice.below(8), dice.pick(&[1, 1, 2, 3, 4, 8]));
+        let (size, stride) = (dice.pick(&[2, 3, 3, 5]), dice.pick(&[1, 1, 2, 3]));
+        depthwise([2, 4, width, channels], multiplier, size, stride).at(End).check();
+    }
+}
+
 #[test]
 fn work_that_is_cut_into_tasks() {
     [
@@ -238,6 +249,7 @@ fn streamed_depthwise() {
         depthwise([3, 243, 241, 3], 8, 2, 1).at(Start(15)),
         depthwise([1, 57, 1203, 35], 1, 3, 1).at(Start(5)),
         depthwise([1, 9, 3001, 5], 4, 3, 2).at(End),
+        depthwise([3, 211, 213, 2], 8, 3, 1).at(Start(0)),
     ]
     .into_iter()
     .for_each(Case::check);
@@ -320,4 +332,10 @@ fn a_nan_reaches_only_the_outputs_that_read_it() -> mobigrad::Result<()> {
         }
     }
     Ok(())
+}
+
+#[test]
+#[cfg(target_arch = "aarch64")]
+fn arm_has_the_neon_path() {
+    assert_eq!(Simd::available().last().unwrap().name(), "neon");
 }

@@ -8,9 +8,10 @@
 use std::ops::Range;
 
 use super::backprop_input::pack_transposed;
-use super::gather::{Weights, block_pixels};
-use super::panels::{MAX_ROWS, Panels};
+use super::gather::Weights;
+use super::panels::Panels;
 use super::patches::{Patches, Windows};
+use super::steps::{Blocking, Step};
 use super::tile::{Left, Right, multiply};
 use crate::geometry::Geometry;
 use crate::kernels::convolution::{FilterGrad, InputGrad};
@@ -47,12 +48,6 @@ impl Accumulation {
         let is_transposed = may_transpose && 10 * transposed.0 < 9 * upright.0;
         let (_, rows, panels) = if is_transposed { transposed } else { upright };
         Self { is_transposed, rows, panels }
-    }
-
-    /// The cycles that [`Self::add`] reports.
-    #[inline(always)]
-    fn cycles(&self, rows: usize, pixels: usize) -> usize {
-        rows * pixels * self.panels.vectors(&(0..self.panels.padded())) / 2
     }
 
     /// Adds `left * right` to the rows of `sums`.
@@ -121,7 +116,9 @@ pub fn backprop_filter(
     let parts = tasks.min(1 << affordable.ilog2()).max(geometry.output_pixels() >> 16);
     let parts = input_grad.as_ref().map_or(parts, |grad| grad.sink.parts_for(parts));
     let row_panels = Panels::new(simd, depth);
-    let slice_count = (tasks.min(16) / parts).min(1 << (depth / MIN_SLICE_ROWS).max(1).ilog2());
+    // Slices change no sum's order, so their number may follow the thread count.
+    let busy = tasks.min(2 * rayon::current_num_threads()).div_ceil(parts);
+    let slice_count = busy.min(1 << (depth / MIN_SLICE_ROWS).max(1).ilog2());
     let slices = row_panels.slices(slice_count.max(2 / parts).min(tasks));
 
     let widest = slices.iter().map(|slice| row_panels.span(slice).len()).max().unwrap_or(0);
@@ -132,8 +129,10 @@ pub fn backprop_filter(
     };
     let may_transpose = geometry.is_pointwise() && slices.len() == 1;
     let accumulation = Accumulation::new(simd, [depth, outputs], may_transpose);
-    let grain = patches.block_units(MAX_ROWS);
-    let split = Split::in_grains(patches.units, grain, parts);
+    let blocking = Blocking::new(&patches, &row_panels, outputs, geometry.in_channels + outputs)
+        .for_matrix(&patches, depth * outputs);
+    let blocking = if input_grad.is_some() { blocking } else { blocking.ungrouped() };
+    let split = Split::in_grains(patches.units, blocking.grain, parts);
     let packed = input_grad.as_ref().map(|grad| {
         pack_transposed(
             simd,
@@ -142,7 +141,7 @@ pub fn backprop_filter(
             &row_panels,
         )
     });
-    let sink = input_grad.map(|grad| grad.sink.share(split.parts));
+    let sink = input_grad.map(|grad| grad.sink.share(simd, split.parts));
 
     let sums_len = accumulation.rows * accumulation.panels.padded();
     let needs_unpacking = accumulation.is_transposed || sums_len != destination.len();
@@ -162,30 +161,25 @@ pub fn backprop_filter(
         }),
         is_pointwise: geometry.is_pointwise(),
     };
-    // Windows share what is staged, so their blocks can be longer, and pass over the sums less often.
-    let length = if geometry.is_pointwise() { 1 } else { 2 };
-    let block =
-        patches.block_units(length * block_pixels(geometry.in_channels + outputs, depth * outputs));
 
     parallel::for_each(split.parts * slices.len(), &|task| {
         let (part, panels) = (task / slices.len(), &slices[task % slices.len()]);
         let (units, rows) = (split.range(part), row_panels.span(panels));
-        let block = units.len().div_ceil(units.len().div_ceil(block)).next_multiple_of(grain);
+        let blocking = blocking.evened(units.len());
         let sums = Tile { start: partials.share(part), pitch: accumulation.panels.padded() };
         // SAFETY: each task has its own part or its own rows, of the sums and of the sink alike,
         // and slices start on a line.
         unsafe {
-            let traffic = &mut Traffic::new();
-            let writer = sink.as_ref().map(|sink| sink.writer(part, rows.clone(), block, traffic));
-            let task = Task { units, block, panels: panels.clone(), rows, sums };
-            vectorized!(simd, |v| plan.run(v, task, writer, traffic));
+            let writer = sink.as_ref().map(|sink| sink.writer(part, rows.clone(), blocking.block));
+            let task = Task { units, blocking, panels: panels.clone(), rows, sums };
+            vectorized!(simd, |v| plan.run(v, task, writer));
         }
     });
     partials.add_up(simd);
     if let Some(padded) = padded {
         accumulation.unpack(simd, &padded, destination);
     }
-    sink.map(|sink| sink.sums(simd)).unwrap_or_default()
+    sink.map(|sink| sink.sums()).unwrap_or_default()
 }
 
 struct Plan<'a> {
@@ -201,7 +195,7 @@ struct Plan<'a> {
 
 struct Task {
     units: Range<usize>,
-    block: usize,
+    blocking: Blocking,
     /// The slice of the filter, as panels of the transposed one and as rows.
     panels: Range<usize>,
     rows: Range<usize>,
@@ -212,16 +206,12 @@ impl<'a> Plan<'a> {
     /// # Safety
     /// The task's rows of the sums, and the writer's part of the input gradient, are its alone.
     #[inline(always)]
-    unsafe fn run<V: Vector>(
-        &self,
-        v: V,
-        task: Task,
-        mut writer: Option<Writer<'a>>,
-        traffic: &mut Traffic<'a>,
-    ) {
+    unsafe fn run<V: Vector>(&self, v: V, task: Task, mut writer: Option<Writer<'a>>) {
+        let traffic = &mut Traffic::new();
         let Self { inputs, grads, accumulation, .. } = *self;
-        let mut staged_inputs = Buffer::scratch(inputs.staged_len(task.block));
-        let mut staged_grads = Buffer::scratch(grads.staged_len(task.block * inputs.unit_pixels));
+        let mut staged_inputs = Buffer::scratch(inputs.staged_len(task.blocking.block));
+        let mut staged_grads =
+            Buffer::scratch(grads.staged_len(task.blocking.block * inputs.unit_pixels));
         let [mut input_windows, mut grad_windows]: [Windows; 2] = Default::default();
         let first_row = if self.is_pointwise { 0 } else { task.rows.start };
         let (filter_rows, outputs) =
@@ -229,43 +219,64 @@ impl<'a> Plan<'a> {
         let rows = if accumulation.is_transposed { outputs } else { filter_rows };
         let channels = if self.is_pointwise { task.rows.clone() } else { 0..self.input.channels() };
         let mut sums = Landing::from(task.sums.from(task.rows.start, 0));
-        for (block, next) in inputs.blocks(task.units, task.block) {
-            let pixels = inputs.targets(&block);
-            let mut cycles = accumulation.cycles(rows.len(), pixels.len())
-                + inputs.cycles(v, &block, channels.len())
-                + grads.cycles(v, &pixels, outputs.len());
+        let all_outputs = 0..outputs.len();
+        // With the input gradient, a chunk of the input is staged where the sink reads it too.
+        let inputs_of = |step: &Step| {
+            self.weights.map_or(channels.clone(), |weights| weights.panels.span(&step.panels))
+        };
+        for (step, next) in task.blocking.steps([task.units, task.panels.clone()], inputs.units) {
             traffic.next_block();
-            inputs.announce(self.input, (next.clone(), channels.clone()), traffic);
-            grads.announce(self.output_grad, (inputs.targets(&next), 0..outputs.len()), traffic);
-            if let (Some(weights), Some(writer)) = (self.weights, &mut writer) {
-                cycles += weights.cycles(v, pixels.len(), outputs.len(), &task.panels, writer);
-                writer.announce(
-                    Region::new(next, task.rows.clone(), self.input.channels(), 1),
-                    traffic,
-                );
-                // SAFETY: the blocks are the writer's, and each is written in full.
-                unsafe { writer.open(v, block.clone(), traffic) };
-            }
-            traffic.pace(cycles, pixels.len() * task.rows.len());
-            let (windows, _) = inputs.list(0, block.clone(), &mut input_windows);
-            let (grad_rows, targets) = grads.list(0, pixels.clone(), &mut grad_windows);
-            // SAFETY: the patches were planned for these sources and their tables address what is
-            // staged, with pitches that hold whole panels. The rest is the caller's promise.
-            unsafe {
-                let x = inputs.stage(
-                    v,
-                    self.input,
-                    (block, task.rows.clone()),
-                    &mut staged_inputs,
-                    traffic,
-                );
-                let dy = grads.stage(
-                    v,
+            if next.is_first_group {
+                grads.announce(
                     self.output_grad,
-                    (pixels, 0..outputs.len()),
-                    &mut staged_grads,
+                    (inputs.targets(&next.chunk), all_outputs.clone()),
                     traffic,
                 );
+            }
+            inputs.announce(self.input, (next.chunk.clone(), inputs_of(&next)), traffic);
+            let (block, chunk) = (inputs.targets(&step.block), inputs.targets(&step.chunk));
+            // SAFETY: the patches were planned for these sources and their tables address what is
+            // staged, with pitches that hold whole panels. The blocks are the writer's, and each is
+            // written in full. The rest is the caller's promise.
+            unsafe {
+                if let Some(writer) = &mut writer {
+                    let (pixels, all) = (next.chunk.clone(), self.input.channels());
+                    writer.announce(Region::new(pixels, inputs_of(&next), all, 1), traffic);
+                    if step.opens_block() {
+                        writer.open(v, block.clone());
+                    }
+                }
+                if step.is_first_group {
+                    let to = ([block.start, 0], &mut *staged_grads);
+                    grads.stage(
+                        v,
+                        self.output_grad,
+                        [chunk.clone(), all_outputs.clone()],
+                        to,
+                        traffic,
+                    );
+                }
+                if let (Some(weights), Some(writer)) = (self.weights, &writer) {
+                    let start = grads.locate(
+                        self.output_grad,
+                        [block.start, chunk.start, 0],
+                        &staged_grads,
+                    );
+                    let (rows, targets) = grads.list(0, chunk, &mut grad_windows);
+                    let left = Left { start, rows, depth: outputs };
+                    weights.multiply_into(v, left, step.panels.clone(), (writer, targets), traffic);
+                }
+                let (first, channel) = (step.block.start, task.rows.start);
+                let to = ([first, channel], &mut *staged_inputs);
+                inputs.stage(v, self.input, [step.chunk.clone(), inputs_of(&step)], to, traffic);
+                if !next.opens_block() {
+                    continue;
+                }
+                let x = inputs.locate(self.input, [first, first, channel], &staged_inputs);
+                let dy =
+                    grads.locate(self.output_grad, [block.start, block.start, 0], &staged_grads);
+                let (windows, _) = inputs.list(0, step.block, &mut input_windows);
+                let (grad_rows, _) = grads.list(0, block, &mut grad_windows);
                 let operands = if accumulation.is_transposed {
                     (
                         Left { start: dy, rows, depth: grad_rows },
@@ -279,15 +290,11 @@ impl<'a> Plan<'a> {
                 };
                 accumulation.add(v, operands, sums, traffic);
                 sums.addend = Some(sums.to);
-                if let (Some(weights), Some(writer)) = (self.weights, &writer) {
-                    let left = Left { start: dy, rows: grad_rows, depth: outputs };
-                    weights.multiply_into(v, left, task.panels.clone(), (writer, targets), traffic);
-                }
             }
         }
-        if let Some(writer) = &mut writer {
+        if let Some(writer) = writer {
             // SAFETY: the last block is written.
-            unsafe { writer.close(v, traffic) };
+            unsafe { writer.close(v) };
         }
     }
 }

@@ -9,6 +9,7 @@ mod forward;
 mod gather;
 mod panels;
 mod patches;
+mod steps;
 mod tile;
 
 pub(super) use backprop_filter::backprop_filter;

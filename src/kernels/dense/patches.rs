@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use crate::geometry::Walk;
-use crate::kernels::fusion::{Pixels, Source, Tile, padded_pitch, sweep_cycles};
-use crate::kernels::parallel::{by_image, pieces};
+use crate::kernels::fusion::{Pixels, Source, Tile, padded_pitch};
+use crate::kernels::parallel::by_image;
 use crate::kernels::simd::{LINE, Vector};
 use crate::kernels::traffic::{Region, Traffic};
 
@@ -182,6 +182,10 @@ impl Patches {
         Self { band: Some(band), channels, pitch, is_direct: false, units, unit_pixels, depths }
     }
 
+    pub fn is_banded(&self) -> bool {
+        self.band.is_some()
+    }
+
     /// The floats that a block of `units` is staged into.
     pub fn staged_len(&self, units: usize) -> usize {
         match &self.band {
@@ -208,48 +212,40 @@ impl Patches {
         self.first_target(units.start)..self.first_target(units.end)
     }
 
-    /// The cycles that staging `channels` of `units` reports, leaving out a band's padding.
+    /// Announces the source pixels that staging `units` would read, and staging those before did not.
+    #[inline]
+    pub fn announce(
+        &self,
+        source: &Source,
+        (units, channels): (Range<usize>, Range<usize>),
+        traffic: &mut Traffic,
+    ) {
+        let pixels = self.band.as_ref().map_or(units.clone(), |band| {
+            let ([rows, columns], targets) = (&band.walks, self.targets(&units));
+            let new =
+                rows.new_sources(&(targets.start / columns.targets..targets.end / columns.targets));
+            new.start * columns.sources..new.end * columns.sources
+        });
+        source.announce(Region::new(pixels, channels, self.channels, 1), traffic);
+    }
+
+    /// The address that the tables' offsets for `unit` on count from, in the block from `first` on.
+    /// A 1x1 convolution's depth counts from `channel`.
     #[inline(always)]
-    pub fn cycles<V: Vector>(&self, _: V, units: &Range<usize>, channels: usize) -> usize {
-        match &self.band {
-            _ if self.is_direct => 0,
-            None => sweep_cycles(V::LANES, units.len(), channels),
-            Some(Band { cells, walks, .. }) => {
-                sweep_cycles(V::LANES, units.len() * cells[0].step, walks[1].sources * channels)
-            }
+    pub fn locate(
+        &self,
+        source: &Source,
+        [first, unit, channel]: [usize; 3],
+        staged: &[f32],
+    ) -> *const f32 {
+        match source.as_plain().filter(|_| self.is_direct) {
+            Some(data) => data[unit * self.pitch + channel..].as_ptr(),
+            None => staged.as_ptr().wrapping_add((unit - first) * self.pitch),
         }
     }
 
-    /// Announces the source pixels that staging `units` would read, and staging those before did not.
-    #[inline]
-    pub fn announce<'a>(
-        &self,
-        source: &Source<'a>,
-        (units, channels): (Range<usize>, Range<usize>),
-        traffic: &mut Traffic<'a>,
-    ) {
-        let first_unread = |unit: usize| {
-            let Some(band) = &self.band else { return unit };
-            let ([rows, columns], size) = (&band.walks, band.units_per_image());
-            let reach = band.cells[0].offsets.last().map_or(0, |last| last + 1);
-            let read = (unit % size).checked_sub(1).map_or(0, |position| {
-                (position * rows.source_step).saturating_add_signed(reach).min(rows.sources)
-            });
-            (unit / size * rows.sources + read) * columns.sources
-        };
-        source.announce(
-            Region::new(
-                first_unread(units.start)..first_unread(units.end),
-                channels,
-                self.channels,
-                1,
-            ),
-            traffic,
-        );
-    }
-
-    /// Readies `units`, and returns the address that the tables' offsets count from. `channels`
-    /// applies to a 1x1 convolution, and is then what the depth counts from.
+    /// Readies `units` of the block that starts at unit `first` and at `channel`. A band is staged
+    /// whole, with all its channels.
     ///
     /// # Safety
     /// `source` is the one that this was planned for, the units are its own, and `staged` is
@@ -259,19 +255,18 @@ impl Patches {
         &self,
         v: V,
         source: &Source,
-        (units, channels): (Range<usize>, Range<usize>),
-        staged: &mut [f32],
+        [units, channels]: [Range<usize>; 2],
+        ([first, channel], staged): ([usize; 2], &mut [f32]),
         traffic: &mut Traffic,
-    ) -> *const f32 {
+    ) {
         let Some(band) = &self.band else {
-            if let (true, Some(data)) = (self.is_direct, source.as_plain()) {
-                return data[units.start * self.pitch + channels.start..].as_ptr();
+            if !self.is_direct {
+                let to = Tile::new(staged, self.pitch)
+                    .from(units.start - first, channels.start - channel);
+                // SAFETY: the caller's promise.
+                unsafe { source.fetch(v, units.into(), channels, to, traffic) };
             }
-            // SAFETY: the caller's promise.
-            unsafe {
-                source.fetch(v, units.into(), channels, Tile::new(staged, self.pitch), traffic)
-            };
-            return staged.as_ptr();
+            return;
         };
         let [rows, columns] = &band.walks;
         for (image, positions, offset) in band.images(units) {
@@ -291,7 +286,6 @@ impl Patches {
                 }
             }
         }
-        staged.as_ptr()
     }
 
     /// The offsets and the target pixels of the windows of `units`, in one pair of phases.
@@ -332,17 +326,5 @@ impl Patches {
     /// The units in a block of about `pixels` windows of one phase.
     pub fn block_units(&self, pixels: usize) -> usize {
         (pixels * self.depths.len()).div_ceil(self.unit_pixels)
-    }
-
-    /// `units` in blocks of at most `size`, each with the block that follows it in memory.
-    #[inline(always)]
-    pub fn blocks(
-        &self,
-        units: Range<usize>,
-        size: usize,
-    ) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
-        let total = self.units;
-        pieces(units, size)
-            .map(move |block| (block.clone(), block.end..total.min(block.end + size)))
     }
 }

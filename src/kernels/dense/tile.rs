@@ -4,10 +4,8 @@
 //! right operand's vectors and broadcasts one left value for each row.
 
 use crate::kernels::fusion::Landing;
-use crate::kernels::simd::{Floats, Vector, outlined, times};
+use crate::kernels::simd::{Floats, LINE, Vector, outlined, times};
 use crate::kernels::traffic::Traffic;
-
-const STEPS_PER_TICK: usize = 16;
 
 /// The left operand: element `(i, k)` is at `start + rows[i] + depth[k]`.
 #[derive(Clone, Copy)]
@@ -66,6 +64,8 @@ unsafe fn multiply_tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
     (to, width): (&Landing, usize),
     traffic: &mut Traffic,
 ) {
+    let mut ahead =
+        traffic.lookahead(left.depth.len(), 1 + ROWS * VECTORS * V::LANES / (24 * LINE));
     // An odd count computes its last row twice.
     let count = left.rows.len();
     let mut rows = [left.start; ROWS];
@@ -93,25 +93,22 @@ unsafe fn multiply_tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 }
             }
         }
-        for steps in left.depth.chunks(STEPS_PER_TICK) {
-            traffic.tick(v, steps.len() * ROWS * VECTORS / 2);
-            let mut offset = steps.as_ptr();
-            times!(steps.len(), {
-                let mut vectors = [v.zero(); VECTORS];
+        let mut offset = left.depth.as_ptr();
+        times!(left.depth.len(), {
+            let mut vectors = [v.zero(); VECTORS];
+            for column in 0..VECTORS {
+                vectors[column] = v.load(next_right.add(column * V::LANES));
+            }
+            let at = *offset;
+            (offset, next_right) = (offset.add(1), next_right.wrapping_add(right.pitch));
+            ahead.turn(v);
+            for row in 0..ROWS {
+                let value = v.splat(*rows[row].add(at));
                 for column in 0..VECTORS {
-                    vectors[column] = v.load(next_right.add(column * V::LANES));
+                    sums[row][column] = v.pin(value.mul_add(vectors[column], sums[row][column]));
                 }
-                let at = *offset;
-                (offset, next_right) = (offset.add(1), next_right.wrapping_add(right.pitch));
-                for row in 0..ROWS {
-                    let value = v.splat(*rows[row].add(at));
-                    for column in 0..VECTORS {
-                        sums[row][column] =
-                            v.pin(value.mul_add(vectors[column], sums[row][column]));
-                    }
-                }
-            });
-        }
+            }
+        });
         let rows = if count == ROWS { ROWS } else { ROWS - 1 };
         to.store(v, sums, [0, 0], (rows, v.lanes(width - (VECTORS - 1) * V::LANES)));
     }

@@ -14,5 +14,5 @@ pub fn backprop_filter(
     FilterGrad { input, destination }: FilterGrad,
 ) -> Sums {
     let accumulation = Accumulation { fixed: output_grad, filter_grad: destination };
-    Sweep::new(geometry, geometry.forward_walks(), &input).run(simd, None, Some(accumulation))
+    Sweep::new(simd, geometry, geometry.forward_walks(), &input).run(None, Some(accumulation))
 }

@@ -22,6 +22,6 @@ pub fn backprop_input(
     let accumulation = filter_grad
         .as_mut()
         .map(|grad| Accumulation { fixed: &grad.input, filter_grad: grad.destination });
-    let sweep = Sweep::new(geometry, walks, output_grad);
-    sweep.run(simd, Some((Correlation { packed, bias: None, folded }, sink)), accumulation)
+    let sweep = Sweep::new(simd, geometry, walks, output_grad);
+    sweep.run(Some((Correlation { packed, bias: None, folded }, sink)), accumulation)
 }

@@ -5,30 +5,34 @@ use std::ops::Range;
 use super::block::PIXELS;
 use crate::geometry::Walk;
 use crate::kernels::parallel::{by_image, pieces};
+use crate::kernels::simd::LINE;
 
 /// The most floats in one row of a strip.
 const STRIP_FLOATS: usize = 16 << 10;
-/// Floats in a band. Longer ones are prefetched too early, and evicted before they are read.
-const BAND_FLOATS: usize = 12 << 10;
-/// Floats in one row of a stretch. A few of them fit the first-level cache.
+/// Floats in a band, if a row is shorter. A band must take longer than memory takes to answer.
+const BAND_FLOATS: usize = 4 << 10;
+/// Floats in a stretch. A few of them fit the first-level cache.
 const STRETCH_FLOATS: usize = 1024;
+/// The most floats in a tile, which goes through the micro-kernel and the sink in one call each.
+const TILE_FLOATS: usize = 16 * PIXELS * LINE;
 
-/// An image is cut into strips of columns, a strip into bands of rows, and a band into stretches.
+/// An image is cut into strips of columns, a strip into bands of rows, a row into stretches, and a
+/// stretch into tiles.
 pub(super) struct Cut {
     /// Column positions in a strip.
     pub strip: usize,
-    /// Target rows in a band.
+    /// Target rows in a band, which is prefetched while the band before it is computed.
     pub band: usize,
     /// Column positions in a stretch.
     pub stretch: usize,
+    /// Channels in a tile.
+    pub group: usize,
 }
 
 pub(super) struct Band {
-    /// Numbered through the batch, as `sources` are.
+    /// Numbered through the batch.
     pub targets: Range<usize>,
     pub positions: Range<usize>,
-    /// The source rows that the band before it has not read.
-    pub sources: Range<usize>,
 }
 
 impl Cut {
@@ -42,33 +46,26 @@ impl Cut {
         // A short row is better off in one call.
         let stretch =
             if strip <= 2 * PIXELS { strip } else { strip.min(blocks(STRETCH_FLOATS) * PIXELS) };
-        Self { strip, band: band.clamp(1, 8), stretch }
+        let lines = channels.div_ceil(LINE);
+        let group = lines.div_ceil((lines * LINE * stretch).div_ceil(TILE_FLOATS)) * LINE;
+        Self { strip, band: band.max(1).next_multiple_of(rows.phases.len()), stretch, group }
     }
 
-    /// The most rows and columns of the source that a band reads.
+    /// The rows that a window spans, and the most columns that a strip reads.
     pub fn window(&self, walks: &[Walk; 2]) -> [usize; 2] {
-        [(&walks[0], self.band), (&walks[1], self.strip)].map(|(walk, count)| {
+        [(&walks[0], 1), (&walks[1], self.strip)].map(|(walk, count)| {
             walk.sources.min((count - 1) * walk.source_step + walk.reach.len())
         })
     }
 
+    /// The bands of the rows `targets`, in the order of their work.
     pub fn bands(&self, [rows, columns]: &[Walk; 2], targets: Range<usize>) -> Vec<Band> {
         let mut bands = Vec::new();
         for (image, own) in by_image(targets, rows.targets) {
-            let (first, first_source) = (image * rows.targets, image * rows.sources);
+            let own = image * rows.targets + own.start..image * rows.targets + own.end;
             for positions in pieces(0..columns.phases[0].count, self.strip) {
-                let mut read = 0;
-                for band in pieces(own.clone(), self.band) {
-                    let sources = rows.sources_of(
-                        &(band.start / rows.target_step..band.end.div_ceil(rows.target_step)),
-                    );
-                    let unread = std::mem::replace(&mut read, sources.end).max(sources.start);
-                    let (targets, sources) = (
-                        first + band.start..first + band.end,
-                        first_source + unread..first_source + read,
-                    );
-                    bands.push(Band { targets, positions: positions.clone(), sources });
-                }
+                let band = |targets| Band { targets, positions: positions.clone() };
+                bands.extend(pieces(own.clone(), self.band).map(band));
             }
         }
         bands

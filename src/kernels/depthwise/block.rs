@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use crate::kernels::fusion::{Landing, PerChannel, Tile};
 use crate::kernels::parallel::pieces;
-use crate::kernels::simd::{Floats, Lanes, Vector, outlined};
-use crate::kernels::traffic::Traffic;
+use crate::kernels::simd::{Floats, LINE, Lanes, Vector, outlined};
+use crate::kernels::traffic::{Lookahead, Traffic};
 
 /// Pixels in a block. MobileNet's widths are multiples of it.
 pub(super) const PIXELS: usize = 7;
@@ -45,20 +45,6 @@ impl RunShape {
     }
 }
 
-/// Calls `$kernel` with the run's width and stride as constants. Single taps take any stride as a
-/// longer pitch.
-macro_rules! each_shape {
-    ($v:ident, $stretch:ident.$kernel:ident $arguments:tt) => {
-        each_shape!($v, $stretch.$kernel $arguments, 3 1, 3 2, 5 1, 5 2, 7 1, 7 2, 2 1)
-    };
-    ($v:ident, $stretch:ident.$kernel:ident $arguments:tt, $($width:literal $stride:literal),*) => {
-        match ($stretch.shape.width, $stretch.shape.stride) {
-            $(($width, $stride) => outlined!($v, $stretch.$kernel::<V, $width, $stride> $arguments),)*
-            _ => outlined!($v, $stretch.$kernel::<V, 1, 1> $arguments),
-        }
-    };
-}
-
 /// Some positions and channels of one phase of one row.
 pub(super) struct Stretch<'a> {
     pub runs: &'a [Run],
@@ -71,155 +57,168 @@ pub(super) struct Stretch<'a> {
     pub channels: Range<usize>,
 }
 
-/// Evaluates `$body` for each block and vector of a stretch, with `$row` and `$column` their place
-/// in it. The common blocks get a copy that has next to no branches.
-macro_rules! each_block {
-    ($v:ident, $stretch:ident, $traffic:ident, |$block:ident, $row:ident, $column:ident| $body:expr) => {
-        let (channels, cycles) =
-            ($stretch.channels.clone(), $stretch.runs.len() * WIDTH * PIXELS / 2);
-        for positions in pieces($stretch.positions.clone(), PIXELS) {
-            let $row = positions.start - $stretch.positions.start;
-            let (mut block, mut $column) =
-                (Block::<V, WIDTH, STRIDE>::new($v, $stretch, positions), 0);
-            if block.is_common {
-                while $column + V::LANES <= channels.len() {
-                    $traffic.tick($v, cycles);
-                    let $block = Block {
-                        is_common: true,
-                        pixels: PIXELS,
-                        lanes: $v.lanes(V::LANES),
-                        ..block
-                    };
-                    $body;
-                    $column += V::LANES;
-                }
-                if V::FREE_MASKS && $column < channels.len() {
-                    $traffic.tick($v, cycles);
-                    let $block = Block {
-                        is_common: true,
-                        pixels: PIXELS,
-                        lanes: $v.lanes(channels.len() - $column),
-                        ..block
-                    };
-                    $body;
-                    continue;
-                }
-            }
-            while $column < channels.len() {
-                $traffic.tick($v, cycles);
-                block.lanes = $v.lanes(channels.len() - $column);
-                let $block = Block { is_common: false, ..block };
-                $body;
-                $column += V::LANES;
-            }
-        }
-    };
+/// The half that writes the window times the filter.
+#[derive(Clone, Copy)]
+pub(super) struct Correlating<'a> {
+    /// The packed filter.
+    pub filter: *const f32,
+    pub bias: Option<&'a PerChannel>,
+    /// A row for each position, from the stretch's first channel on.
+    pub to: Landing,
+}
+
+/// The half that adds to each tap's sum the products of the stretch's own pixels with what the tap
+/// reads for them.
+#[derive(Clone, Copy)]
+pub(super) struct Accumulating {
+    /// Those pixels. They may be where the other half writes.
+    pub fixed: Tile,
+    /// Packed as the filter is.
+    pub sums: *mut f32,
 }
 
 impl Stretch<'_> {
-    /// Writes the stretch's results to the rows of `to`, and nothing around them.
+    /// Runs either half, or both, and writes nothing around the stretch.
     ///
     /// # Safety
-    /// The runs' rows, the packed filter, the bias and `to` all have the stretch's channels.
+    /// The runs' rows and all that the halves point to have the stretch's channels.
     #[inline(always)]
-    pub unsafe fn correlate<V: Vector>(
+    pub unsafe fn run<V: Vector>(
         &self,
         v: V,
-        filter: (*const f32, Option<&PerChannel>),
-        to: &Landing,
+        correlating: Option<&Correlating>,
+        accumulating: Option<&Accumulating>,
         traffic: &mut Traffic,
     ) {
-        // SAFETY: the caller's promise.
-        unsafe { each_shape!(v, self.correlate_as(v, filter, to, traffic)) }
-    }
-
-    /// Adds to each tap's sum the products of `fixed`, the stretch's own pixels, with what the tap
-    /// reads for them.
-    ///
-    /// # Safety
-    /// The runs' rows, the packed sums and the rows of `fixed` all have the stretch's channels.
-    #[inline(always)]
-    pub unsafe fn accumulate<V: Vector>(
-        &self,
-        v: V,
-        fixed: Tile,
-        sums: *mut f32,
-        traffic: &mut Traffic,
-    ) {
-        // SAFETY: the caller's promise.
-        unsafe { each_shape!(v, self.accumulate_as(v, fixed, sums, traffic)) }
-    }
-
-    #[inline(always)]
-    unsafe fn correlate_as<V: Vector, const WIDTH: usize, const STRIDE: usize>(
-        &self,
-        v: V,
-        (filter, bias): (*const f32, Option<&PerChannel>),
-        to: &Landing,
-        traffic: &mut Traffic,
-    ) {
-        let (runs, first, taps) = (self.runs, self.channels.start, self.taps);
-        let bias = bias.map(|bias| bias.padded_from(first));
-        // SAFETY: the promise of `correlate`'s caller.
-        each_block!(v, self, traffic, |block, row, column| unsafe {
-            let start = match bias {
-                Some(bias) => v.load(bias.add(column)),
-                None => v.zero(),
+        // Each copy has its halves, and the run's width and stride, as constants. Single taps take
+        // any stride as a longer pitch.
+        macro_rules! each_shape {
+            ($correlating:expr, $accumulating:expr) => {
+                each_shape!($correlating, $accumulating, 3 1, 3 2, 5 1, 5 2, 7 1, 7 2, 2 1)
             };
-            let (mut sums, filter) = ([[start]; PIXELS], filter.add((first + column) * taps));
-            for run in runs {
-                let mut weights = [v.zero(); WIDTH];
-                for (tap, weight) in weights.iter_mut().enumerate() {
-                    *weight = v.load(filter.add(run.taps + tap * V::LANES));
+            ($correlating:expr, $accumulating:expr, $($width:literal $stride:literal),*) => {{
+                let traffic = &mut *traffic;
+                match (self.shape.width, self.shape.stride) {
+                    $(($width, $stride) => outlined!(v, {
+                        self.run_as::<V, $width, $stride>(v, $correlating, $accumulating, traffic)
+                    }),)*
+                    _ => outlined!(v, self.run_as::<V, 1, 1>(v, $correlating, $accumulating, traffic)),
                 }
-                block.slide(
-                    run,
-                    column,
-                    #[inline(always)]
-                    |x, tap, pixel| {
-                        sums[pixel][0] = v.pin(x.mul_add(weights[tap], sums[pixel][0]));
-                    },
-                );
+            }};
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            // Given the registers, the halves of a backward sweep share their loads.
+            if const { V::REGISTERS >= 32 }
+                && let (Some(first), Some(second), 1) =
+                    (correlating, accumulating, self.shape.stride)
+            {
+                return each_shape!(Some(first), Some(second), 3 1, 5 1, 7 1, 2 1);
             }
-            to.store(v, sums, [row, column], (block.pixels, block.lanes));
-        });
+            if let Some(half) = accumulating {
+                each_shape!(None, Some(half));
+            }
+            if let Some(half) = correlating {
+                each_shape!(Some(half), None);
+            }
+        }
     }
 
     #[inline(always)]
-    unsafe fn accumulate_as<V: Vector, const WIDTH: usize, const STRIDE: usize>(
+    unsafe fn run_as<V: Vector, const WIDTH: usize, const STRIDE: usize>(
         &self,
         v: V,
-        fixed: Tile,
-        totals: *mut f32,
+        correlating: Option<&Correlating>,
+        accumulating: Option<&Accumulating>,
         traffic: &mut Traffic,
     ) {
-        let (runs, first, taps) = (self.runs, self.channels.start, self.taps);
-        // SAFETY: the promise of `accumulate`'s caller.
-        each_block!(v, self, traffic, |block, row, column| unsafe {
-            let (mut own, mut at) = ([v.zero(); PIXELS], fixed.at(row, column));
-            for (pixel, value) in own.iter_mut().enumerate() {
-                if pixel < block.pixels {
-                    *value = block.lanes.load(at);
+        let (halves, width) = ((correlating, accumulating), self.channels.len());
+        // A block moves a line for each of its pixels, and one for each source pixel that is new.
+        let slots = (PIXELS * (1 + STRIDE * STRIDE) * V::LANES).div_ceil(WIDTH.max(3) * LINE);
+        let blocks = self.positions.len().div_ceil(PIXELS) * width.div_ceil(V::LANES);
+        let ahead = &mut traffic.lookahead(blocks * self.runs.len(), slots);
+        for positions in pieces(self.positions.clone(), PIXELS) {
+            let row = positions.start - self.positions.start;
+            let (block, mut column) = (Block::<V, WIDTH, STRIDE>::new(v, self, positions), 0);
+            // SAFETY: the promise of `run`'s caller.
+            unsafe {
+                // The common blocks get a copy that has next to no branches.
+                while block.is_common && column + if V::FREE_MASKS { 1 } else { V::LANES } <= width
+                {
+                    let lanes = v.lanes(if V::FREE_MASKS { width - column } else { V::LANES });
+                    let block = Block { is_common: true, pixels: PIXELS, lanes, ..block };
+                    self.run_block(v, block, [row, column], halves, ahead);
+                    column += V::LANES;
                 }
-                at = at.wrapping_add(fixed.pitch);
+                while column < width {
+                    let block = Block { is_common: false, lanes: v.lanes(width - column), ..block };
+                    self.run_block(v, block, [row, column], halves, ahead);
+                    column += V::LANES;
+                }
             }
-            let totals = totals.add((first + column) * taps);
-            for run in runs {
-                let mut sums = [v.zero(); WIDTH];
+        }
+    }
+
+    /// `row` and `column` are the block's place in the stretch.
+    #[inline(always)]
+    unsafe fn run_block<V: Vector, const WIDTH: usize, const STRIDE: usize>(
+        &self,
+        v: V,
+        block: Block<V, WIDTH, STRIDE>,
+        [row, column]: [usize; 2],
+        (correlating, accumulating): (Option<&Correlating>, Option<&Accumulating>),
+        ahead: &mut Lookahead,
+    ) {
+        let channel = self.channels.start + column;
+        let (mut results, mut own) = ([[v.zero()]; PIXELS], [v.zero(); PIXELS]);
+        let filter = correlating.map(|half| half.filter.wrapping_add(channel * self.taps));
+        let totals = accumulating.map(|half| half.sums.wrapping_add(channel * self.taps));
+        // SAFETY: the promise of `run`'s caller.
+        unsafe {
+            if let Some(Correlating { bias: Some(bias), .. }) = correlating {
+                results = [[bias.load(v, channel)]; PIXELS];
+            }
+            if let Some(&Accumulating { fixed, .. }) = accumulating {
+                let mut at = fixed.at(row, column);
+                for (pixel, value) in own.iter_mut().enumerate() {
+                    if pixel < block.pixels {
+                        *value = block.lanes.load(at);
+                    }
+                    at = at.wrapping_add(fixed.pitch);
+                }
+            }
+            for run in self.runs {
+                ahead.turn(v);
+                let (mut weights, mut sums) = ([v.zero(); WIDTH], [v.zero(); WIDTH]);
+                if let Some(filter) = filter {
+                    for (tap, weight) in weights.iter_mut().enumerate() {
+                        *weight = v.load(filter.add(run.taps + tap * V::LANES));
+                    }
+                }
                 block.slide(
                     run,
                     column,
                     #[inline(always)]
                     |x, tap, pixel| {
-                        sums[tap] = v.pin(x.mul_add(own[pixel], sums[tap]));
+                        if filter.is_some() {
+                            results[pixel][0] = v.pin(x.mul_add(weights[tap], results[pixel][0]));
+                        }
+                        if totals.is_some() {
+                            sums[tap] = v.pin(x.mul_add(own[pixel], sums[tap]));
+                        }
                     },
                 );
-                for (tap, &sum) in sums.iter().enumerate() {
-                    let total = totals.add(run.taps + tap * V::LANES);
-                    (v.load(total) + sum).store(total);
+                if let Some(totals) = totals {
+                    for (tap, &sum) in sums.iter().enumerate() {
+                        let total = totals.add(run.taps + tap * V::LANES);
+                        (v.load(total) + sum).store(total);
+                    }
                 }
             }
-        });
+            if let Some(half) = correlating {
+                half.to.store(v, results, [row, column], (block.pixels, block.lanes));
+            }
+        }
     }
 }
 

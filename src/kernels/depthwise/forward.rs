@@ -13,6 +13,6 @@ pub fn pack(simd: Simd, geometry: &Geometry, filter: &[f32], scale: Option<&PerC
 pub fn forward(geometry: &Geometry, input: &Source, filter: &PackedFilter, output: Sink) -> Sums {
     let correlation =
         Correlation { packed: &filter.weights, bias: filter.bias.as_ref(), folded: 1 };
-    let sweep = Sweep::new(geometry, geometry.forward_walks(), input);
-    sweep.run(filter.simd(), Some((correlation, output)), None)
+    let sweep = Sweep::new(filter.simd(), geometry, geometry.forward_walks(), input);
+    sweep.run(Some((correlation, output)), None)
 }

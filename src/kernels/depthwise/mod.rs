@@ -9,6 +9,7 @@ mod bands;
 mod block;
 mod fold;
 mod forward;
+mod narrow;
 mod packing;
 mod sweep;
 mod task;

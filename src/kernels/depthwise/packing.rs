@@ -11,6 +11,11 @@ pub(super) fn packed_len(geometry: &Geometry) -> usize {
     geometry.taps() * geometry.out_channels.next_multiple_of(LINE)
 }
 
+/// Where the first tap of `channel` is, for vectors of `lanes`. The others follow a vector apart.
+pub(super) fn packed_index(geometry: &Geometry, lanes: usize, channel: usize) -> usize {
+    channel / lanes * lanes * geometry.taps() + channel % lanes
+}
+
 /// The filter's index of each packed tap, with its place. Taps that no position uses are left out.
 fn places(geometry: &Geometry, columns: &Walk) -> Vec<(usize, usize)> {
     let (taps, width) =

@@ -1,16 +1,17 @@
 //! Plans a depthwise pass, and cuts it into tasks by rows.
 
-use super::bands::Cut;
+use super::bands::{Band, Cut};
 use super::block::RunShape;
+use super::narrow::Narrow;
 use super::packing::{packed_len, unpack};
 use super::task::Task;
 use crate::geometry::{Geometry, Phase, Walk};
-use crate::kernels::fusion::{PerChannel, Sink, Source, Sums};
+use crate::kernels::fusion::{PerChannel, Rows, Sink, Source, Sums, Writer};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split};
 use crate::kernels::partials::Partials;
 use crate::kernels::simd::{Simd, vectorized};
-use crate::kernels::traffic::Traffic;
+use crate::kernels::traffic::{Region, Traffic};
 
 /// The half of a sweep that writes the target: the window times the filter.
 pub(super) struct Correlation<'a> {
@@ -24,6 +25,13 @@ pub(super) struct Correlation<'a> {
 pub(super) struct Accumulation<'a> {
     pub fixed: &'a Source<'a>,
     pub filter_grad: &'a mut [f32],
+}
+
+/// One task's share of the halves.
+pub(super) struct Halves<'a> {
+    pub correlation: Option<(&'a Correlation<'a>, Writer<'a>)>,
+    /// The fixed tensor, and the sums, which are packed as the filter is.
+    pub accumulation: Option<(&'a Source<'a>, *mut f32)>,
 }
 
 /// The taps of a column phase as runs.
@@ -53,26 +61,60 @@ pub(super) struct Sweep<'a> {
     pub phases: Vec<PhaseRuns>,
     pub sliding: &'a Source<'a>,
     pub cut: Cut,
+    /// Floats in a vector.
+    pub lanes: usize,
+    simd: Simd,
 }
 
 impl<'a> Sweep<'a> {
     /// `sliding` is the input for forward walks, and the output gradient for backward ones.
-    pub fn new(geometry: &'a Geometry, walks: [Walk; 2], sliding: &'a Source<'a>) -> Self {
+    pub fn new(
+        simd: Simd,
+        geometry: &'a Geometry,
+        walks: [Walk; 2],
+        sliding: &'a Source<'a>,
+    ) -> Self {
         let phases = walks[1].phases.iter().scan(0, |place, phase| {
             let first = std::mem::replace(place, *place + phase.taps.len());
             Some(PhaseRuns::new(&walks[1], phase, first))
         });
         let phases = phases.collect();
-        Self { geometry, cut: Cut::new(&walks, geometry.out_channels), walks, phases, sliding }
+        let (cut, lanes) = (Cut::new(&walks, geometry.out_channels), simd.register_file().0);
+        Self { geometry, walks, phases, sliding, cut, lanes, simd }
+    }
+
+    /// Starts a block of `traffic`, over which all that `band` touches is prefetched.
+    #[inline]
+    pub fn announce(
+        &self,
+        band: &Band,
+        (sliding, halves): (&Rows, &Halves),
+        traffic: &mut Traffic,
+    ) {
+        let ([rows, columns], Band { targets, positions }) = (&self.walks, band);
+        let region = |channels| {
+            Region::new(targets.clone(), columns.targets_of(positions), columns.targets, channels)
+        };
+        traffic.next_block();
+        sliding.announce([rows.new_sources(targets), columns.sources_of(positions)], traffic);
+        if let Some((fixed, _)) = halves.accumulation {
+            fixed.announce(region(self.geometry.out_channels), traffic);
+        }
+        if let Some((how, writer)) = &halves.correlation {
+            let written = region(self.geometry.out_channels / how.folded);
+            match halves.accumulation {
+                Some(_) => writer.announce(written, traffic),
+                None => writer.announce_with_finish(written, traffic),
+            }
+        }
     }
 
     pub fn run(
         &self,
-        simd: Simd,
         correlation: Option<(Correlation, Sink)>,
         accumulation: Option<Accumulation>,
     ) -> Sums {
-        let (geometry, [rows, columns]) = (self.geometry, &self.walks);
+        let (simd, geometry, [rows, columns]) = (self.simd, self.geometry, &self.walks);
         let passes = usize::from(correlation.is_some()) + usize::from(accumulation.is_some());
         let floats = passes * (geometry.input_len() + geometry.output_len());
         let multiply_adds = passes * geometry.output_len() * geometry.taps();
@@ -83,41 +125,36 @@ impl<'a> Sweep<'a> {
         }
         let parts = correlation.as_ref().map_or(parts, |(_, sink)| sink.parts_for(parts));
         let split = Split::new(geometry.batch * rows.targets, parts);
-        let correlation = correlation.map(|(how, sink)| (how, sink.share(split.parts)));
+        let correlation = correlation.map(|(how, sink)| (how, sink.share(simd, split.parts)));
         let packed_len = packed_len(geometry);
         let mut total = Buffer::scratch(packed_len);
         let fixed = accumulation.as_ref().map(|accumulation| accumulation.fixed);
         let partials = fixed.map(|_| Partials::new(&mut total[..packed_len], split.parts));
+        let narrow = Narrow::new(self, correlation.as_ref().map(|(how, _)| how));
+        let longest_span = match narrow {
+            Some(_) => columns.targets,
+            None => columns.targets_of(&(0..self.cut.stretch)).len(),
+        };
 
-        parallel::for_each(split.parts, &|part| {
-            let targets = split.range(part);
-            // SAFETY: the rows, and the share of the sums, are this task's alone.
-            unsafe {
-                let mut traffic = Traffic::new();
-                let correlation = correlation.as_ref().map(|(how, sink)| {
-                    let longest = columns.targets_of(&(0..self.cut.stretch)).len();
-                    (
-                        how,
-                        sink.writer(
-                            part,
-                            0..geometry.out_channels / how.folded,
-                            longest,
-                            &mut traffic,
-                        ),
-                    )
-                });
-                let accumulation = fixed.zip(partials.as_ref()).map(|(fixed, partials)| {
-                    partials.share(part).write_bytes(0, packed_len);
-                    (fixed, partials.share(part))
-                });
-                let task = Task::new(self, correlation, accumulation, traffic);
-                vectorized!(simd, |v| task.run(v, targets));
+        // SAFETY: the rows, and the share of the sums, are each task's alone.
+        parallel::for_each(split.parts, &|part| unsafe {
+            let correlation = correlation.as_ref().map(|(how, sink)| {
+                (how, sink.writer(part, 0..geometry.out_channels / how.folded, longest_span))
+            });
+            let accumulation = fixed.zip(partials.as_ref()).map(|(fixed, partials)| {
+                partials.share(part).write_bytes(0, packed_len);
+                (fixed, partials.share(part))
+            });
+            let (halves, targets) = (Halves { correlation, accumulation }, split.range(part));
+            match &narrow {
+                Some(narrow) => vectorized!(simd, |v| narrow.run(v, halves, targets)),
+                None => vectorized!(simd, |v| Task::new(self, halves).run(v, targets)),
             }
         });
         if let (Some(partials), Some(accumulation)) = (partials, accumulation) {
             partials.add_up(simd);
             unpack(simd, geometry, columns, &total, accumulation.filter_grad);
         }
-        correlation.map(|(_, sink)| sink.sums(simd)).unwrap_or_default()
+        correlation.map(|(_, sink)| sink.sums()).unwrap_or_default()
     }
 }

@@ -1,5 +1,5 @@
 use super::{Pixels, Tile};
-use crate::kernels::simd::{Floats, Lanes, Vector};
+use crate::kernels::simd::{Floats, LINE, Lanes, Vector};
 
 /// Where a micro-kernel stores its registers, with the work that is cheap enough to do on the way.
 #[derive(Clone, Copy)]
@@ -8,19 +8,21 @@ pub(crate) struct Landing {
     /// Added first. It may be `to` itself.
     pub addend: Option<Tile>,
     pub clamp: Option<[f32; 2]>,
+    /// Whether the stores go past the caches. Each vector is then a whole, aligned line.
+    pub streams: bool,
 }
 
 impl From<Tile> for Landing {
     #[inline(always)]
     fn from(to: Tile) -> Self {
-        Self { to, addend: None, clamp: None }
+        Self { to, addend: None, clamp: None, streams: false }
     }
 }
 
 impl Landing {
     #[inline(always)]
     pub fn is_plain(&self) -> bool {
-        self.addend.is_none() && self.clamp.is_none()
+        self.addend.is_none() && self.clamp.is_none() && !self.streams
     }
 
     /// See [`Tile::of`].
@@ -31,6 +33,13 @@ impl Landing {
             addend: self.addend.map(|addend| addend.of(pixels, column)),
             ..self
         }
+    }
+
+    /// The same memory, whose rows must follow each other with no gaps, cut into rows of `pitch`.
+    #[inline(always)]
+    pub fn with_pitch(self, pitch: usize) -> Self {
+        let addend = self.addend.map(|addend| Tile { pitch, ..addend });
+        Self { to: Tile { pitch, ..self.to }, addend, ..self }
     }
 
     /// Stores the first `rows` of `values` from `row` and `column` on. The last vector of each has
@@ -72,7 +81,11 @@ impl Landing {
                     *value = v.pin(value.clamp(low, high));
                 }
             }
-            each!(self.to, |value, lanes, at| lanes.store(*value, at));
+            if V::LANES == LINE && self.streams {
+                each!(self.to, |value, _, at| v.stream(*value, at));
+            } else {
+                each!(self.to, |value, lanes, at| lanes.store(*value, at));
+            }
         }
     }
 }

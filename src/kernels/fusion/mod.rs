@@ -38,12 +38,6 @@ impl From<std::ops::Range<usize>> for Pixels {
     }
 }
 
-/// The cycles that a fetch or a put of this size reports to its traffic.
-#[inline(always)]
-pub(crate) fn sweep_cycles(lanes: usize, pixels: usize, channels: usize) -> usize {
-    2 * pixels * channels.div_ceil(lanes)
-}
-
 /// A block of scratch memory: rows `pitch` floats apart, with room for whole vectors.
 #[derive(Clone, Copy)]
 pub(crate) struct Tile {

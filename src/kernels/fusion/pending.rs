@@ -1,16 +1,24 @@
 use super::Activation;
 use crate::kernels::simd::{Floats, LINE, Vector};
 
-/// A value for each channel, padded so that a whole vector can be loaded at any of them.
+/// A value for each channel, aligned, and padded so that a whole vector can be loaded at any of them.
 #[derive(Clone)]
-pub(crate) struct PerChannel(Vec<f32>);
+pub(crate) struct PerChannel {
+    lines: Vec<Line>,
+    len: usize,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Line([f32; LINE]);
 
 impl PerChannel {
-    pub fn from_fn(channels: usize, value: impl FnMut(usize) -> f32) -> Self {
-        let mut values = Vec::with_capacity(channels + LINE);
-        values.extend((0..channels).map(value));
-        values.resize(channels + LINE, 0.0);
-        Self(values)
+    pub fn from_fn(channels: usize, mut value: impl FnMut(usize) -> f32) -> Self {
+        let mut lines = vec![Line([0.0; LINE]); channels.div_ceil(LINE) + 1];
+        // SAFETY: the lines are at least this many floats, with no gaps.
+        let values = unsafe { std::slice::from_raw_parts_mut(lines.as_mut_ptr().cast(), channels) };
+        values.iter_mut().enumerate().for_each(|(channel, to)| *to = value(channel));
+        Self { lines, len: channels }
     }
 
     pub fn filled(channels: usize, value: f32) -> Self {
@@ -24,7 +32,7 @@ impl PerChannel {
     /// The values from `channel` on, with their padding.
     #[inline(always)]
     pub fn padded_from(&self, channel: usize) -> *const f32 {
-        self.0.as_ptr().wrapping_add(channel)
+        self.lines.as_ptr().cast::<f32>().wrapping_add(channel)
     }
 
     /// # Safety
@@ -41,7 +49,8 @@ impl std::ops::Deref for PerChannel {
 
     #[inline]
     fn deref(&self) -> &[f32] {
-        &self.0[..self.0.len() - LINE]
+        // SAFETY: as in `from_fn`.
+        unsafe { std::slice::from_raw_parts(self.padded_from(0), self.len) }
     }
 }
 

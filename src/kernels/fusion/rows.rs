@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use super::{Source, Tile, padded_pitch, sweep_cycles};
+use super::{Source, Tile, padded_pitch};
 use crate::kernels::memory::Buffer;
 use crate::kernels::simd::{LINE, Vector, outlined, times};
 use crate::kernels::traffic::{Region, Traffic};
@@ -8,131 +8,175 @@ use crate::kernels::traffic::{Region, Traffic};
 /// The image rows under a sliding window, as plain values.
 ///
 /// A plain source is read in place. Otherwise each row is fetched once, into a ring that holds as
-/// many rows as the window spans. Rows are numbered through the whole batch.
+/// many rows as the window spans. It is fetched piece by piece just ahead of the window, so that it
+/// is read while still in the first-level cache. Rows are numbered through the whole batch.
 pub(crate) struct Rows<'a> {
     source: &'a Source<'a>,
     width: usize,
-    /// The columns that are read.
-    columns: Range<usize>,
-    /// Copies of each channel, side by side.
-    repeats: usize,
+    /// The first column that is read.
+    first_column: usize,
     /// Floats from one pixel to the next.
     pub pitch: usize,
     slot_len: usize,
-    /// The source channel behind each repeated one, through to the end of the pitch.
-    picks: Vec<u32>,
+    /// Floats in a slot before its first column.
+    margin: usize,
+    repeats: Option<Repeats>,
     ring: Option<Buffer>,
     /// The row in each slot of the ring.
     held: Vec<usize>,
+    /// The rows that are being fetched, each with the place of its column 0.
+    fresh: Vec<(usize, *mut f32)>,
+}
+
+/// What it takes to lay copies of each channel side by side.
+struct Repeats {
+    /// The source channel behind each repeated one, through to the end of the pitch.
+    picks: Vec<u32>,
+    /// Pixels before their channels are repeated.
+    spare: Buffer,
 }
 
 impl<'a> Rows<'a> {
-    /// The window spans `span` rows, and at most `widest` columns are read at a time.
+    /// The window spans `span` rows, and at most `widest` columns are read at a time. Each channel
+    /// comes `repeats` times.
     pub fn new(
         source: &'a Source<'a>,
         width: usize,
         [span, widest]: [usize; 2],
         repeats: usize,
     ) -> Self {
-        let is_direct = source.as_plain().is_some() && repeats == 1;
         let channels = source.channels() * repeats;
-        let pitch = if is_direct { channels } else { padded_pitch(channels) };
-        let slot_len = padded_pitch(widest * pitch + LINE);
-        let mut rows = Self {
-            source,
-            width,
-            columns: 0..widest,
-            repeats,
-            pitch,
-            slot_len,
-            picks: (0..if repeats > 1 { pitch } else { 0 })
-                .map(|channel| (channel.min(channels - 1) / repeats) as u32)
-                .collect(),
-            ring: None,
-            held: Vec::new(),
-        };
-        if !is_direct {
-            // One more slot takes a row before its channels are repeated.
-            rows.ring = Some(Buffer::scratch((span + 1) * slot_len));
-            rows.held = vec![usize::MAX; span];
+        if source.as_plain().is_some() && repeats == 1 {
+            return Self::in_place(source, width);
         }
+        let pitch = padded_pitch(channels);
+        let repeats = (repeats > 1).then(|| Repeats {
+            picks: (0..pitch).map(|channel| (channel.min(channels - 1) / repeats) as u32).collect(),
+            spare: Buffer::scratch(widest * padded_pitch(source.channels())),
+        });
+        Self { pitch, repeats, ..Self::in_place(source, width) }.with_ring(span, widest * pitch)
+    }
+
+    /// Whole rows with no gaps between pixels, and with `margins` floats of zeros on either side.
+    pub fn padded(source: &'a Source<'a>, width: usize, span: usize, margins: [usize; 2]) -> Self {
+        let margin = margins[0].next_multiple_of(LINE);
+        let mut rows = Self { margin, ..Self::in_place(source, width) }
+            .with_ring(span, margin + width * source.channels() + margins[1]);
+        rows.ring.iter_mut().for_each(|ring| ring.fill(0.0));
         rows
     }
 
-    /// Moves on to other columns.
-    #[inline]
-    pub fn read_columns(&mut self, columns: Range<usize>) {
-        assert!(columns.end <= self.width && columns.len() * self.pitch + LINE <= self.slot_len);
-        self.columns = columns;
-        self.held.fill(usize::MAX);
-    }
-
-    /// The cycles that fetching one row reports.
-    #[inline(always)]
-    pub fn cycles<V: Vector>(&self) -> usize {
-        if self.ring.is_some() {
-            sweep_cycles(V::LANES, 1, self.columns.len() * self.source.channels())
-        } else {
-            0
+    fn in_place(source: &'a Source<'a>, width: usize) -> Self {
+        Self {
+            source,
+            width,
+            first_column: 0,
+            pitch: source.channels(),
+            slot_len: 0,
+            margin: 0,
+            repeats: None,
+            ring: None,
+            held: Vec::new(),
+            fresh: Vec::new(),
         }
     }
 
+    fn with_ring(self, span: usize, row_len: usize) -> Self {
+        let slot_len = padded_pitch(row_len + LINE);
+        let ring = Some(Buffer::scratch(span * slot_len));
+        Self { slot_len, ring, held: vec![usize::MAX; span], ..self }
+    }
+
+    /// Moves on to the columns from `first` on.
     #[inline]
-    pub fn announce(&self, [rows, columns]: [Range<usize>; 2], traffic: &mut Traffic<'a>) {
+    pub fn start_strip(&mut self, first: usize) {
+        self.first_column = first;
+        self.held.fill(usize::MAX);
+    }
+
+    /// Moves the window down. The rows that it had must have been fetched in full.
+    #[inline]
+    pub fn advance(&mut self) {
+        self.fresh.clear();
+    }
+
+    #[inline]
+    pub fn announce(&self, [rows, columns]: [Range<usize>; 2], traffic: &mut Traffic) {
         self.source
             .announce(Region::new(rows, columns, self.width, self.source.channels()), traffic);
     }
 
-    /// Where column 0 of `row` would be. It stays valid until a row a whole span away is asked for.
+    /// Where column 0 of `row` would be. It stays there until a row a whole span away is asked for.
+    /// A row that is new to the window has only what [`Self::fetch`] brings.
     #[inline(always)]
-    pub fn get<V: Vector>(&mut self, v: V, row: usize, traffic: &mut Traffic) -> *const f32 {
-        let (first, channels) = (row * self.width, self.source.channels());
-        let pixels = first + self.columns.start..first + self.columns.end;
-        assert!(pixels.end <= self.source.pixels());
+    pub fn locate(&mut self, row: usize) -> *const f32 {
+        assert!((row + 1) * self.width <= self.source.pixels());
         let Some(ring) = &mut self.ring else {
             let data = self.source.as_plain().expect("only a plain source has no ring");
-            return data.as_ptr().wrapping_add(first * channels);
+            return data.as_ptr().wrapping_add(row * self.width * self.pitch);
         };
-        let (slots, slot) = (Tile::new(ring, self.slot_len), row % self.held.len());
-        let start = slots.at(slot, 0);
+        let slot = row % self.held.len();
+        let start = Tile::new(ring, self.slot_len).at(slot, self.margin);
+        let start = start.wrapping_sub(self.first_column * self.pitch);
         if std::mem::replace(&mut self.held[slot], row) != row {
-            let spare = Tile { start: slots.at(self.held.len(), 0), pitch: channels };
-            let to = if self.repeats == 1 { Tile { start, pitch: self.pitch } } else { spare };
-            // SAFETY: the row is in the source, and a slot has room for it and a vector more.
+            self.fresh.push((row, start));
+        }
+        start
+    }
+
+    /// Fetches some columns and channels of the rows that are new to the window.
+    ///
+    /// # Safety
+    /// The columns are among those that are read. The channels start on a multiple of a line, and end
+    /// on one or at the last.
+    #[inline(always)]
+    pub unsafe fn fetch<V: Vector>(
+        &mut self,
+        v: V,
+        [columns, channels]: [&Range<usize>; 2],
+        traffic: &mut Traffic,
+    ) {
+        for &(row, start) in &self.fresh {
+            let pixels = row * self.width + columns.start..row * self.width + columns.end;
+            let to = Tile { start, pitch: self.pitch }.from(columns.start, channels.start);
+            let (mut wanted, mut tile, mut picks) = (channels.clone(), to, &[][..]);
+            if let Some(repeats) = &mut self.repeats {
+                picks = &repeats.picks[channels.start..channels.end.next_multiple_of(V::LANES)];
+                wanted = picks[0] as usize..picks[picks.len() - 1] as usize + 1;
+                tile = Tile::new(&mut repeats.spare, padded_pitch(self.source.channels()));
+            }
+            // SAFETY: `locate` checked the row, and a slot has room for the columns that are read.
             unsafe {
-                self.source.fetch(v, pixels.into(), 0..channels, to, traffic);
-                if self.repeats > 1 {
-                    repeat_channels(
-                        v,
-                        spare,
-                        (self.columns.len(), &self.picks),
-                        Tile { start, pitch: self.pitch },
-                    );
+                self.source.fetch(v, pixels.into(), wanted, tile, traffic);
+                if !picks.is_empty() {
+                    repeat_channels(v, tile, (columns.len(), picks), to);
                 }
             }
         }
-        start.wrapping_sub(self.columns.start * self.pitch)
     }
 }
 
-/// Writes channel `picks[c]` of each of the pixels of `from` to channel `c` of `to`.
+/// Writes channel `picks[c] - picks[0]` of each of the pixels of `from` to channel `c` of `to`.
 ///
 /// # Safety
-/// The picks are whole vectors that fill the pitch of `to`, and rise by at most one at a time. `from`
+/// The picks are whole vectors within the pitch of `to`, and rise by at most one at a time. `from`
 /// has a vector to spare.
 #[inline(always)]
 unsafe fn repeat_channels<V: Vector>(v: V, from: Tile, (pixels, picks): (usize, &[u32]), to: Tile) {
+    let first = picks[0];
     outlined!(
         v,
         for (vector, picks) in picks.chunks_exact(V::LANES).enumerate() {
-            let mut lanes = [0; LINE];
+            let mut lanes = [0.0; LINE];
             for (lane, pick) in lanes.iter_mut().zip(picks) {
-                *lane = pick - picks[0];
+                *lane = f32::from_bits(pick - picks[0]);
             }
-            let (mut source, mut at) = (from.at(0, picks[0] as usize), to.at(0, vector * V::LANES));
+            let lanes = v.read(&lanes, v.zero());
+            let (mut source, mut at) =
+                (from.at(0, (picks[0] - first) as usize), to.at(0, vector * V::LANES));
             // SAFETY: the caller's promise.
             times!(pixels, unsafe {
-                v.pin(v.permute(v.load(source), &lanes)).store(at);
+                v.pin(v.permute(v.load(source), lanes)).store(at);
                 (source, at) = (source.wrapping_add(from.pitch), at.wrapping_add(to.pitch));
             });
         }

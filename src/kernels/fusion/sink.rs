@@ -3,9 +3,8 @@ use std::ops::Range;
 use super::sums::PartialSums;
 use super::{Activation, Pending, Sums, Writer};
 use crate::kernels::parallel::Disjoint;
-use crate::kernels::simd::Simd;
+use crate::kernels::simd::{LINE, Simd};
 use crate::kernels::stream::{MIN_STREAMED_BYTES, Stream};
-use crate::kernels::traffic::Traffic;
 
 /// The most pixels that one task should sum in 32 bits.
 const PIXELS_PER_SUM: usize = 4096;
@@ -74,9 +73,10 @@ impl<'a> Sink<'a> {
     }
 
     /// Readies the sink for tasks that cut its pixels into `parts`.
-    pub fn share(self, parts: usize) -> SharedSink<'a> {
+    pub fn share(self, simd: Simd, parts: usize) -> SharedSink<'a> {
         let has_sums = !matches!(self.finish, Finish::Activate(_));
         SharedSink {
+            simd,
             destination: self.destination.map(Disjoint::new),
             len: self.len,
             channels: self.channels,
@@ -88,6 +88,7 @@ impl<'a> Sink<'a> {
 }
 
 pub(crate) struct SharedSink<'a> {
+    simd: Simd,
     destination: Option<Disjoint<f32>>,
     len: usize,
     channels: usize,
@@ -97,8 +98,7 @@ pub(crate) struct SharedSink<'a> {
 }
 
 impl SharedSink<'_> {
-    /// The writer for `channels` of `part`, which will open spans of at
-    /// most `longest_span` pixels. If it streams, it does so through `traffic`.
+    /// The writer for `channels` of `part`, which will open spans of at most `longest_span` pixels.
     ///
     /// # Safety
     /// No other writer has these pixels and channels. `channels` starts on a multiple of a line.
@@ -108,15 +108,19 @@ impl SharedSink<'_> {
         part: usize,
         channels: Range<usize>,
         longest_span: usize,
-        traffic: &mut Traffic,
     ) -> Writer<'_> {
         let origin = self.destination.as_ref().map_or(std::ptr::null_mut(), |to| to.at(0));
-        let streams = !origin.is_null()
-            && channels.len() == self.channels
-            && 4 * self.len >= MIN_STREAMED_BYTES;
-        traffic.stream = streams.then(|| Stream::new(origin, longest_span * self.channels));
+        let is_large = !origin.is_null() && 4 * self.len >= MIN_STREAMED_BYTES;
+        let vectors_are_lines = self.simd.register_file().0 == LINE
+            && self.channels.is_multiple_of(LINE)
+            && origin.addr().is_multiple_of(4 * LINE);
+        let needs_buffer = is_large && !vectors_are_lines && channels.len() == self.channels;
         Writer {
             origin,
+            streams: is_large && vectors_are_lines,
+            stream: needs_buffer
+                .then(|| Stream::new(origin, longest_span * self.channels))
+                .flatten(),
             len: self.len,
             channels: self.channels,
             addend: self.addend,
@@ -130,7 +134,7 @@ impl SharedSink<'_> {
     }
 
     /// The sums over all parts, or none if the finish takes none.
-    pub fn sums(self, simd: Simd) -> Sums {
-        self.sums.map(|sums| sums.total(simd)).unwrap_or_default()
+    pub fn sums(self) -> Sums {
+        self.sums.map(|sums| sums.total(self.simd)).unwrap_or_default()
     }
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{NormGradient, Pending, Pixels, Tile, each_activation, sweep_cycles};
+use super::{NormGradient, Pending, Pixels, Tile, each_activation};
 use crate::kernels::parallel::pieces;
 use crate::kernels::simd::{Vector, each_vector, outlined, times};
 use crate::kernels::traffic::{Region, Traffic};
@@ -90,11 +90,37 @@ impl<'a> Source<'a> {
 
     /// Tells `traffic` what a fetch of `region` will read.
     #[inline]
-    pub fn announce(&self, region: Region, traffic: &mut Traffic<'a>) {
+    pub fn announce(&self, region: Region, traffic: &mut Traffic) {
         traffic.expect(self.data, region);
         if let Transform::NormGradient(_, input) = self.transform {
             traffic.expect(input, region);
         }
+    }
+
+    /// `channels` of `pixels`, where they lie if they are plain, and otherwise fetched to `spare`.
+    ///
+    /// # Safety
+    /// As for [`Self::fetch`]. The result is only read.
+    #[inline(always)]
+    pub unsafe fn read<V: Vector>(
+        &self,
+        v: V,
+        pixels: Pixels,
+        channels: Range<usize>,
+        spare: Tile,
+        traffic: &mut Traffic,
+    ) -> Tile {
+        if self.as_plain().is_some() {
+            return self.stored().of(pixels, channels.start);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.fetch(v, pixels, channels, spare, traffic) };
+        spare
+    }
+
+    #[inline(always)]
+    fn stored(&self) -> Tile {
+        Tile { start: self.data.as_ptr().cast_mut(), pitch: self.channels }
     }
 
     /// Writes `channels` of `pixels` to the rows of `to`. Where the pitch has room, the last vector
@@ -111,8 +137,7 @@ impl<'a> Source<'a> {
         to: Tile,
         traffic: &mut Traffic,
     ) {
-        let from = Tile { start: self.data.as_ptr().cast_mut(), pitch: self.channels }
-            .of(pixels, channels.start);
+        let from = self.stored().of(pixels, channels.start);
         let (count, width) = (pixels.count, channels.len());
         // SAFETY: the constructors checked every array's length against the tensor's, and the rest
         // is the caller's promise.
@@ -150,7 +175,7 @@ impl<'a> Source<'a> {
                 }
             }
             if let Some(per_image) = self.per_image {
-                per_image.apply(v, pixels, (channels, self.channels), to);
+                per_image.apply(v, pixels, (channels, self.channels), to, traffic);
             }
         }
     }
@@ -165,6 +190,7 @@ impl PerImage<'_> {
         pixels: Pixels,
         (channels, all): (Range<usize>, usize),
         tile: Tile,
+        traffic: &mut Traffic,
     ) {
         let mut done = 0;
         while done < pixels.count {
@@ -172,11 +198,10 @@ impl PerImage<'_> {
             let image = first / self.pixels;
             let count =
                 ((image + 1) * self.pixels - first).div_ceil(pixels.step).min(pixels.count - done);
-            let (rows, channels, idle) =
-                (tile.from(done, 0), channels.clone(), &mut Traffic::new());
+            let (rows, channels) = (tile.from(done, 0), channels.clone());
             // SAFETY: the factors have this image's channels, and the rows were just written.
             unsafe {
-                fill!(v, (rows, rows, count, channels), idle, |channel, lanes, at| {
+                fill!(v, (rows, rows, count, channels), traffic, |channel, lanes, at| {
                     let mut factors = [v.splat(1.0), v.zero()];
                     let () = for (factor, given) in factors.iter_mut().zip([self.gate, self.offset]) {
                         if let Some(given) = given {
@@ -201,16 +226,14 @@ pub(super) unsafe fn copy<V: Vector>(
     len: usize,
     traffic: &mut Traffic,
 ) {
-    outlined!(
-        v,
-        for run in pieces(0..len, GROUP * V::LANES) {
-            traffic.tick(v, sweep_cycles(V::LANES, 1, run.len()));
-            // SAFETY: the caller's promise.
-            each_vector!(v, run, |at, lanes| unsafe {
-                lanes.store(lanes.load(from.add(at)), to.add(at))
-            });
-        }
-    )
+    outlined!(v, {
+        let mut ahead = traffic.lookahead(len.div_ceil(V::LANES), 2);
+        // SAFETY: the caller's promise.
+        each_vector!(v, 0..len, |at, lanes| unsafe {
+            ahead.turn(v);
+            lanes.store(lanes.load(from.add(at)), to.add(at))
+        });
+    })
 }
 
 /// Stores a value to each vector of `$count` rows of `$to`, given the same place in `$from`. The
@@ -221,15 +244,16 @@ macro_rules! fill {
         let (channels, traffic) = ($channels.clone(), &mut *$traffic);
         outlined!($v, {
             let is_roomy = $to.pitch >= channels.len().next_multiple_of($v.width());
+            let mut ahead = traffic.lookahead($count * channels.len().div_ceil(V::LANES), 1);
             for rows in pieces(0..$count, GROUP) {
                 each_vector!($v, 0..channels.len(), |column, $lanes| {
-                    traffic.tick($v, sweep_cycles(V::LANES, rows.len(), 1));
                     let $channel = channels.start + column;
                     $(let $name = $init;)*
                     let written = if is_roomy { $v.lanes($v.width()) } else { $lanes };
                     let (mut from, mut to) = ($from.at(rows.start, column), $to.at(rows.start, column));
                     times!(rows.len(), {
                         let $at = from.cast_const();
+                        ahead.turn($v);
                         written.store($v.pin($value), to);
                         (from, to) = (from.wrapping_add($from.pitch), to.wrapping_add($to.pitch));
                     })

@@ -6,13 +6,18 @@
 use std::ops::Range;
 
 use super::sums::Accumulator;
-use super::{Activation, Finish, Landing, Pixels, Tile, each_activation, sweep_cycles};
+use super::{Activation, Finish, Landing, Pixels, Tile, each_activation};
 use crate::kernels::simd::{Vector, each_vector, outlined, times};
+use crate::kernels::stream::Stream;
 use crate::kernels::traffic::{Region, Traffic};
 
 pub(crate) struct Writer<'a> {
     /// Where element 0 of the tensor is, or would be, written. Null if values are discarded.
     pub(super) origin: *mut f32,
+    /// Whether vectors are streamed straight to the tensor.
+    pub(super) streams: bool,
+    /// The way past the caches for vectors that cannot be.
+    pub(super) stream: Option<Stream>,
     pub(super) len: usize,
     pub(super) channels: usize,
     pub(super) addend: Option<&'a [f32]>,
@@ -20,24 +25,21 @@ pub(crate) struct Writer<'a> {
     pub(super) sums: *mut Accumulator,
 }
 
-impl<'a> Writer<'a> {
+impl Writer<'_> {
     /// Tells `traffic` what writing `region` will touch, beyond the buffer of a gradient's finish.
     #[inline]
-    pub fn announce(&self, region: Region, traffic: &mut Traffic<'a>) {
+    pub fn announce(&self, region: Region, traffic: &mut Traffic) {
         if let Some(addend) = self.addend {
             traffic.expect(addend, region);
         }
-        if traffic.stream.is_none() && !self.origin.is_null() {
-            // SAFETY: this is the destination, which outlives the writer.
-            unsafe {
-                traffic.expect_raw(std::ptr::slice_from_raw_parts(self.origin, self.len), region)
-            };
+        if !self.streams && self.stream.is_none() && !self.origin.is_null() {
+            traffic.expect(std::ptr::slice_from_raw_parts(self.origin, self.len), region);
         }
     }
 
     /// As [`Self::announce`], for a kernel that does not read the finish's buffer itself.
     #[inline]
-    pub fn announce_with_finish(&self, region: Region, traffic: &mut Traffic<'a>) {
+    pub fn announce_with_finish(&self, region: Region, traffic: &mut Traffic) {
         if let Finish::Gradient(_, buffer) = self.finish {
             traffic.expect(buffer, region);
         }
@@ -47,11 +49,10 @@ impl<'a> Writer<'a> {
     /// Closes the last span of pixels, and opens the next.
     ///
     /// # Safety
-    /// The span is this writer's, the last one has been written in full, and `traffic` is the one
-    /// that the writer was made with.
+    /// The span is this writer's, and the last one has been written in full.
     #[inline(always)]
-    pub unsafe fn open<V: Vector>(&mut self, v: V, span: Range<usize>, traffic: &mut Traffic) {
-        if let Some(stream) = &mut traffic.stream {
+    pub unsafe fn open<V: Vector>(&mut self, v: V, span: Range<usize>) {
+        if let Some(stream) = &mut self.stream {
             // SAFETY: the caller's promise.
             self.origin =
                 unsafe { stream.open(v, span.start * self.channels..span.end * self.channels) };
@@ -61,10 +62,11 @@ impl<'a> Writer<'a> {
     /// # Safety
     /// As for [`Self::open`].
     #[inline(always)]
-    pub unsafe fn close<V: Vector>(&mut self, v: V, traffic: &mut Traffic) {
-        if let Some(stream) = traffic.stream.take() {
+    pub unsafe fn close<V: Vector>(mut self, v: V) {
+        if self.streams || self.stream.is_some() {
             // SAFETY: the caller's promise.
-            unsafe { stream.finish(v) };
+            unsafe { self.open(v, 0..0) };
+            v.fence();
         }
     }
 
@@ -84,6 +86,7 @@ impl<'a> Writer<'a> {
             to: rows(self.origin),
             addend: self.addend.map(|addend| rows(addend.as_ptr())),
             clamp,
+            streams: self.streams,
         })
     }
 
@@ -110,19 +113,22 @@ impl<'a> Writer<'a> {
         // Stores `$value` of each vector of the tile to `$to`. `$other` is a place that moves with it.
         macro_rules! store {
             ($to:expr, $other:expr, |$column:ident, $lanes:ident| { $($before:stmt;)* }, |$x:ident, $at:pat_param| $value:expr, $after:expr) => {{
-                let (to, other): (Tile, Tile) = ($to, $other);
+                let ((to, streams), other): ((Tile, bool), Tile) = ($to, $other);
                 let traffic = &mut *traffic;
-                outlined!(v, each_vector!(v, 0..width, |$column, $lanes| {
-                    traffic.tick(v, sweep_cycles(V::LANES, count, 1));
-                    $($before)*
-                    let [mut from, mut at, mut beside] = [tile.at(0, $column), to.at(0, $column), other.at(0, $column)];
-                    times!(count, {
-                        let ($x, $at) = (v.load(from), beside);
-                        $lanes.store(v.pin($value), at);
-                        [from, at, beside] = [from.wrapping_add(tile.pitch), at.wrapping_add(to.pitch), beside.wrapping_add(other.pitch)];
-                    });
-                    $after
-                }))
+                outlined!(v, {
+                    let mut ahead = traffic.lookahead(count * width.div_ceil(V::LANES), 1);
+                    each_vector!(v, 0..width, |$column, $lanes| {
+                        $($before)*
+                        let [mut from, mut at, mut beside] = [tile.at(0, $column), to.at(0, $column), other.at(0, $column)];
+                        times!(count, {
+                            let ($x, $at) = (v.load(from), beside);
+                            ahead.turn(v);
+                            $lanes.store_or_stream(v.pin($value), at, streams);
+                            [from, at, beside] = [from.wrapping_add(tile.pitch), at.wrapping_add(to.pitch), beside.wrapping_add(other.pitch)];
+                        });
+                        $after
+                    })
+                })
             }};
         }
         // SAFETY: the sink checked each array's length against the tensor's, the pixels and lanes
@@ -136,7 +142,7 @@ impl<'a> Writer<'a> {
             }
             if let Some(addend) = self.addend {
                 store!(
-                    tile,
+                    (tile, false),
                     rows(addend.as_ptr()),
                     |column, lanes| {},
                     |x, at| x + lanes.load(at),
@@ -146,10 +152,16 @@ impl<'a> Writer<'a> {
             match self.finish {
                 Finish::Activate(activation) => each_activation!(
                     activation,
-                    store!(to, to, |column, lanes| {}, |x, _| activation.apply(x), ())
+                    store!(
+                        (to, self.streams),
+                        to,
+                        |column, lanes| {},
+                        |x, _| activation.apply(x),
+                        ()
+                    )
                 ),
                 Finish::Moments => store!(
-                    to,
+                    (to, self.streams),
                     to,
                     |column, lanes| {
                         let sums = Accumulator::lanes(sums, first_channel + column);
@@ -168,7 +180,7 @@ impl<'a> Writer<'a> {
                     each_activation!(
                         activation,
                         store!(
-                            to,
+                            (to, self.streams),
                             rows(buffer.as_ptr()),
                             |column, lanes| {
                                 let channel = first_channel + column;

@@ -6,7 +6,7 @@
 
 use super::{each_group, offset_bytes, offsets_len};
 use crate::geometry::Geometry;
-use crate::kernels::fusion::{Sink, Sums, Tile, padded_pitch, sweep_cycles};
+use crate::kernels::fusion::{Sink, Sums, Tile, padded_pitch};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split, pieces};
 use crate::kernels::simd::{Simd, Vector, outlined, vectorized};
@@ -31,27 +31,26 @@ pub(crate) fn argmax_grad(
     let tasks =
         parallel::task_count(4 * output_grad.len() * geometry.taps(), 2 * geometry.input_len());
     let split = Split::new(geometry.batch * rows.targets, input_grad.parts_for(tasks));
-    let sink = input_grad.share(split.parts);
+    let sink = input_grad.share(simd, split.parts);
     let are_bytes = offset_bytes(geometry) == 1;
 
     parallel::for_each(split.parts, &|part| {
         let (targets, width, traffic) = (split.range(part), columns.targets, &mut Traffic::new());
         // SAFETY: the rows are this task's alone.
-        let mut writer = unsafe { sink.writer(part, 0..channels, BLOCK, traffic) };
+        let mut writer = unsafe { sink.writer(part, 0..channels, BLOCK) };
         let mut buffer = Buffer::scratch(BLOCK * padded_pitch(channels));
         let (tile, mut row_reads) = (Tile::new(&mut buffer, padded_pitch(channels)), Vec::new());
         vectorized!(simd, |v| {
             for target in targets {
                 let (first, first_source) = (target * width, target / rows.targets * rows.sources);
-                let [from, to] =
-                    [1, 2].map(|ahead| rows.sources_before(target + ahead) * columns.sources);
+                let new = rows.new_sources(&(target + 1..target + 2));
+                let (from, to) = (new.start * columns.sources, new.end * columns.sources);
                 traffic.next_block();
                 writer.announce_with_finish(
                     Region::pixels(first + width..first + 2 * width, channels),
                     traffic,
                 );
                 traffic.expect(output_grad, Region::pixels(from..to, channels));
-                traffic.pace(2 * sweep_cycles(v.width(), width, channels), width * channels);
                 row_reads.clear();
                 row_reads.extend(rows.reads(target % rows.targets).map(|(tap, row)| {
                     (
@@ -82,16 +81,16 @@ pub(crate) fn argmax_grad(
                             );
                         }
                         let span = first + block.start..first + block.end;
-                        writer.open(v, span.clone(), traffic);
+                        writer.open(v, span.clone());
                         writer.put(v, tile, span.into(), 0..channels, traffic);
                     }
                 }
             }
             // SAFETY: the last block is written.
-            unsafe { writer.close(v, traffic) };
+            unsafe { writer.close(v) };
         })
     });
-    sink.sums(simd)
+    sink.sums()
 }
 
 /// A window that covers a pixel, along one axis: its share of the tap's index and of the output's.
@@ -109,10 +108,10 @@ unsafe fn route<V: Vector, const ARE_BYTES: bool>(
     (tile, channels): (Tile, usize),
     traffic: &mut Traffic,
 ) {
+    let mut ahead = traffic.lookahead(columns.len() * channels.div_ceil(V::LANES), 1);
     outlined!(
         v,
         for (pixel, columns) in columns.iter().enumerate() {
-            traffic.tick(v, sweep_cycles(v.width(), 1, channels));
             // SAFETY: the caller's promise, and the offsets have a vector to spare.
             each_group!(v, channels, |channel, lanes, VECTORS| unsafe {
                 let mut sums = [v.zero(); VECTORS];
@@ -131,6 +130,7 @@ unsafe fn route<V: Vector, const ARE_BYTES: bool>(
                     }
                 }
                 for (vector, sum) in sums.into_iter().enumerate() {
+                    ahead.turn(v);
                     sum.store(tile.at(pixel, channel + vector * V::LANES));
                 }
             })

@@ -8,9 +8,9 @@ use super::{each_group, offset_bytes, offsets_len};
 use crate::geometry::{Geometry, Walk};
 use crate::kernels::fusion::{Rows, Sink, Source, Writer};
 use crate::kernels::parallel::{self, Disjoint, Split, pieces};
-use crate::kernels::simd::{Floats, LINE, Lanes, Simd, Vector, vectorized};
+use crate::kernels::simd::{Floats, Lanes, Simd, Vector, vectorized};
 use crate::kernels::stream::{MIN_STREAMED_BYTES, Stream};
-use crate::kernels::traffic::{Region, Traffic};
+use crate::kernels::traffic::{Lookahead, Region, Traffic};
 
 /// The form in which the winners are saved.
 pub(crate) enum Argmax<'a> {
@@ -68,22 +68,21 @@ pub(crate) fn forward(
     let tasks =
         parallel::task_count(4 * output.len() * geometry.taps(), input.len() + output.len());
     let split = Split::new(geometry.batch * geometry.rows.output, tasks);
-    let sink = Sink::new(output, channels).share(split.parts);
+    let sink = Sink::new(output, channels).share(simd, split.parts);
     let [walk, _] = geometry.forward_walks();
     parallel::for_each(split.parts, &|part| {
         let rows = split.range(part);
         let span = geometry.rows.window.min(geometry.rows.input);
-        let mut traffic = Traffic::new();
         let task = Task {
             geometry,
             walk: &walk,
             input: Rows::new(input, geometry.columns.input, [span, geometry.columns.input], 1),
             // SAFETY: the rows are this task's alone.
-            writer: unsafe { sink.writer(part, 0..channels, BLOCK, &mut traffic) },
-            traffic,
+            writer: unsafe { sink.writer(part, 0..channels, BLOCK) },
+            traffic: Traffic::new(),
             form,
             saved: saved.at(0),
-            stream: streams.then(|| Stream::new(saved.at(0), 2 * BLOCK * channels)),
+            stream: streams.then(|| Stream::new(saved.at(0), 2 * BLOCK * channels)).flatten(),
             propagate_nans,
         };
         // SAFETY: the rows are this task's alone, in the output and in the argmax.
@@ -99,7 +98,7 @@ struct Task<'a> {
     walk: &'a Walk,
     input: Rows<'a>,
     writer: Writer<'a>,
-    traffic: Traffic<'a>,
+    traffic: Traffic,
     form: Form,
     /// Where element 0 of the argmax is, or would be, written.
     saved: *mut f32,
@@ -112,36 +111,32 @@ impl Task<'_> {
     unsafe fn run<V: Vector>(mut self, v: V, targets: Range<usize>) {
         let Geometry { rows, columns, in_channels: channels, .. } = *self.geometry;
         let (mut sources, mut taps) = (Vec::new(), Vec::new());
-        let mut announced = self.walk.sources_before(targets.start + 1);
         for target in targets {
             let (image, row) = (target / rows.output, target % rows.output);
             let (traffic, first) = (&mut self.traffic, target * columns.output);
-            let upcoming = self.walk.sources_before(target + 2).max(announced);
             traffic.next_block();
-            self.input.announce([announced..upcoming, 0..columns.input], traffic);
+            self.input.announce(
+                [self.walk.new_sources(&(target + 1..target + 2)), 0..columns.input],
+                traffic,
+            );
             self.writer.announce(
                 Region::pixels(first + columns.output..first + 2 * columns.output, channels),
                 traffic,
             );
-            announced = upcoming;
-            let searching = columns.output * channels.div_ceil(V::LANES) * self.geometry.taps();
-            traffic.pace(
-                searching + self.input.cycles::<V>() * rows.stride.min(rows.window),
-                columns.output * channels,
-            );
             sources.clear();
+            self.input.advance();
             for (tap, source) in self.walk.reads(row) {
-                sources.push((
-                    tap,
-                    source,
-                    self.input.get(v, image * rows.input + source, traffic),
-                ));
+                sources.push((tap, source, self.input.locate(image * rows.input + source)));
             }
+            let mut fetched = 0;
             let mut listed = 0..0;
             for block in pieces(0..columns.output, BLOCK) {
                 // SAFETY: the spans follow each other through this task's rows.
                 unsafe {
-                    self.writer.open(v, first + block.start..first + block.end, &mut self.traffic);
+                    let new = fetched..columns.covered(block.end - 1).end;
+                    fetched = new.end;
+                    self.input.fetch(v, [&new, &(0..channels)], &mut self.traffic);
+                    self.writer.open(v, first + block.start..first + block.end);
                     if let Some(stream) = &mut self.stream {
                         self.saved = stream.open(
                             v,
@@ -165,9 +160,10 @@ impl Task<'_> {
         }
         // SAFETY: the last spans are written.
         unsafe {
-            self.writer.close(v, &mut self.traffic);
-            if let Some(stream) = self.stream {
-                stream.finish(v);
+            self.writer.close(v);
+            if let Some(mut stream) = self.stream {
+                stream.open(v, 0..0);
+                v.fence();
             }
         }
     }
@@ -203,22 +199,22 @@ impl Task<'_> {
         (image, first_column, pixel): (usize, usize, usize),
     ) {
         let Geometry { rows, columns, in_channels: channels, .. } = *self.geometry;
-        let output = self.writer.direct().expect("the sink is plain").to;
+        let output = self.writer.direct().expect("the sink is plain");
+        let ahead = &mut self.traffic.lookahead(taps.len() * channels.div_ceil(V::LANES), 1);
         let (form, saved, shift) = (self.form, self.saved, first_column * self.input.pitch);
         let skipped =
             if form == (Form::Flat { include_batch: true }) { image * rows.input } else { 0 };
         let base = (skipped * columns.input + first_column) * channels;
         let propagate_nans = self.propagate_nans;
         each_group!(v, channels, |channel, lanes, VECTORS| {
-            self.traffic.tick(v, VECTORS * taps.len());
             // SAFETY: the promise of the caller, and the lengths that `forward` checked.
             unsafe {
                 let (best, codes) =
-                    search::<V, VECTORS>(v, taps, shift + channel, lanes, propagate_nans);
+                    search::<V, VECTORS>(v, taps, shift + channel, lanes, propagate_nans, ahead);
                 for (vector, (best, code)) in best.into_iter().zip(codes).enumerate() {
                     let channel = channel + vector * V::LANES;
                     let at = pixel * channels + channel;
-                    lanes.store(best, output.at(pixel, channel));
+                    lanes.store_or_stream(best, output.to.at(pixel, channel), output.streams);
                     match form {
                         Form::None => {}
                         Form::Word => lanes.store(code, saved.add(at)),
@@ -230,9 +226,6 @@ impl Task<'_> {
                         ),
                     }
                 }
-            }
-            if let Some(stream) = &mut self.stream {
-                stream.drain_burst::<V, { 2 * VECTORS * LINE }>(v);
             }
         });
     }
@@ -246,6 +239,7 @@ unsafe fn search<V: Vector, const VECTORS: usize>(
     offset: usize,
     lanes: Lanes<V>,
     propagate_nans: bool,
+    ahead: &mut Lookahead,
 ) -> ([Floats<V>; VECTORS], [Floats<V>; VECTORS]) {
     let (mut best, mut codes) =
         ([v.splat(f32::NEG_INFINITY); VECTORS], [v.splat(taps[0].code); VECTORS]);
@@ -256,6 +250,7 @@ unsafe fn search<V: Vector, const VECTORS: usize>(
         for vector in 0..VECTORS {
             // SAFETY: the caller's taps are real pixels with these lanes.
             let value = unsafe { lanes.load(tap.start.add(offset + vector * V::LANES)) };
+            ahead.turn(v);
             codes[vector] = code.when(best[vector].lt(value), codes[vector]);
             best[vector] = best[vector].raised_to(value);
             seen = if vector == 0 { value } else { seen + value };

@@ -1,6 +1,8 @@
 //! The choice of instruction set. Kernels are written once, over [`Vector`].
 
 mod floats;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;

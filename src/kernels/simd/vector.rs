@@ -45,20 +45,6 @@ pub(crate) trait Vector: Isa {
         self.f32().prefetch(at);
     }
 
-    /// Stalls, where the instruction set has prefetches, until the line at `at` has arrived.
-    ///
-    /// # Safety
-    /// `at` is mapped. Its value is never seen, so another thread may be writing it.
-    #[inline(always)]
-    unsafe fn wait_for(self, at: *const f32) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: the caller's promise.
-        unsafe {
-            std::arch::asm!("cmp byte ptr [{}], 0", in(reg) at, options(nostack, readonly))
-        };
-        let _ = at;
-    }
-
     /// Orders earlier streaming stores before later stores.
     #[inline(always)]
     fn fence(self) {}
@@ -75,12 +61,12 @@ pub(crate) trait Vector: Isa {
         unsafe { [self.load(zipped.as_ptr()), self.load(zipped.as_ptr().add(Self::LANES))] }
     }
 
-    /// The lanes of `value` that `lanes` names.
+    /// The lanes of `value` that the bits of `picks` name.
     #[inline(always)]
-    fn permute(self, value: Floats<Self>, lanes: &[u32; LINE]) -> Floats<Self> {
-        let (values, mut picked) = (value.raw.to_array(), [0.0; LINE]);
+    fn permute(self, value: Floats<Self>, picks: Floats<Self>) -> Floats<Self> {
+        let (values, picks, mut picked) = (value.raw.to_array(), picks.raw.to_array(), [0.0; LINE]);
         for lane in 0..Self::LANES {
-            picked[lane] = values[lanes[lane] as usize % Self::LANES];
+            picked[lane] = values[picks[lane].to_bits() as usize % Self::LANES];
         }
         // SAFETY: the array holds the widest vector.
         unsafe { self.load(picked.as_ptr()) }
@@ -214,6 +200,22 @@ impl<V: Vector> Lanes<V> {
         }
     }
 
+    /// As [`Self::store`], or past the caches if `streams`, which only a vector of a line may ask for.
+    ///
+    /// # Safety
+    /// As for [`Self::store`], and if it streams as for [`Vector::stream`].
+    #[inline(always)]
+    pub unsafe fn store_or_stream(self, value: Floats<V>, to: *mut f32, streams: bool) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if V::LANES == LINE && streams {
+                self.v.stream(value, to)
+            } else {
+                self.store(value, to)
+            }
+        }
+    }
+
     /// Stores the low byte of each lane's bits.
     ///
     /// # Safety
@@ -265,9 +267,4 @@ impl<V: Vector> Lanes<V> {
 impl Vector for rten_simd::isa::GenericIsa {
     const REGISTERS: usize = 16;
     const MIN_MAX_KEEP_NAN: bool = false;
-}
-
-#[cfg(target_arch = "aarch64")]
-impl Vector for rten_simd::isa::ArmNeonIsa {
-    const REGISTERS: usize = 32;
 }

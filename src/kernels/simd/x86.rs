@@ -7,7 +7,7 @@ use std::mem::transmute;
 use rten_simd::Isa;
 use rten_simd::isa::{Avx2Isa, Avx512Isa};
 
-use super::{Floats, LINE, Vector};
+use super::{Floats, Vector};
 
 // `inline(never)` has no effect beside `target_feature`, so it is on the `enter` that calls these.
 #[target_feature(enable = "avx2,fma,f16c")]
@@ -20,19 +20,49 @@ fn with_avx512<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
-macro_rules! pin {
-    ($feature:literal, $register:ident, $type:ty) => {
+/// The methods that differ between the instruction sets only in names.
+macro_rules! common {
+    ($with:ident, $feature:literal, $register:ident, [$floats:ty, $integers:ty], $stream:ident,
+     |$value:ident, $picks:ident| $permute:expr) => {
+        #[inline(never)]
+        fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+            // SAFETY: `self` exists only on a CPU with these features.
+            unsafe { $with(body) }
+        }
+
+        #[inline(always)]
+        unsafe fn stream(self, value: Floats<Self>, to: *mut f32) {
+            // SAFETY: the caller's promise, and both types are the same floats.
+            unsafe { $stream(to, transmute::<Raw<Self>, $floats>(value.raw)) }
+        }
+
+        #[inline(always)]
+        fn fence(self) {
+            // SAFETY: every x86-64 CPU has SSE.
+            unsafe { _mm_sfence() }
+        }
+
         #[inline(always)]
         fn pin(self, value: Floats<Self>) -> Floats<Self> {
             #[inline]
             #[target_feature(enable = $feature)]
-            fn pinned(mut value: $type) -> $type {
+            fn pinned(mut value: $floats) -> $floats {
                 // SAFETY: there is no instruction.
                 unsafe { asm!("/* {} */", inout($register) value, options(nostack, preserves_flags)) };
                 value
             }
             // SAFETY: `self` proves the feature, and both types are the same floats.
-            self.wrap(unsafe { transmute::<$type, Raw<Self>>(pinned(transmute::<Raw<Self>, $type>(value.raw))) })
+            self.wrap(unsafe { transmute::<$floats, Raw<Self>>(pinned(transmute::<Raw<Self>, $floats>(value.raw))) })
+        }
+
+        #[inline(always)]
+        fn permute(self, value: Floats<Self>, picks: Floats<Self>) -> Floats<Self> {
+            // SAFETY: `self` proves the feature, and all the types are one vector of any bits.
+            unsafe {
+                let $value = transmute::<Raw<Self>, $floats>(value.raw);
+                let $picks = transmute::<Raw<Self>, $integers>(picks.raw);
+                self.wrap(transmute::<$floats, Raw<Self>>($permute))
+            }
         }
     };
 }
@@ -42,25 +72,9 @@ type Raw<V> = <V as Isa>::F32;
 impl Vector for Avx2Isa {
     const REGISTERS: usize = 16;
 
-    pin!("avx", ymm_reg, __m256);
-
-    #[inline(never)]
-    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
-        // SAFETY: `self` exists only on a CPU with these features.
-        unsafe { with_avx2(body) }
-    }
-
-    #[inline(always)]
-    unsafe fn stream(self, value: Floats<Self>, to: *mut f32) {
-        // SAFETY: the caller's promise, and both types are eight floats.
-        unsafe { _mm256_stream_ps(to, transmute::<Raw<Self>, __m256>(value.raw)) }
-    }
-
-    #[inline(always)]
-    fn fence(self) {
-        // SAFETY: every x86-64 CPU has SSE.
-        unsafe { _mm_sfence() }
-    }
+    common!(with_avx2, "avx", ymm_reg, [__m256, __m256i], _mm256_stream_ps, |value, picks| {
+        _mm256_permutevar8x32_ps(value, picks)
+    });
 
     #[inline(always)]
     fn zip(self, a: Floats<Self>, b: Floats<Self>) -> [Floats<Self>; 2] {
@@ -77,18 +91,6 @@ impl Vector for Avx2Isa {
     }
 
     #[inline(always)]
-    fn permute(self, value: Floats<Self>, lanes: &[u32; LINE]) -> Floats<Self> {
-        // SAFETY: `self` proves the feature, the array holds a vector, and the types are the same floats.
-        unsafe {
-            let (value, lanes) = (
-                transmute::<Raw<Self>, __m256>(value.raw),
-                _mm256_loadu_si256(lanes.as_ptr().cast()),
-            );
-            self.wrap(transmute::<__m256, Raw<Self>>(_mm256_permutevar8x32_ps(value, lanes)))
-        }
-    }
-
-    #[inline(always)]
     fn first_lanes(self, count: usize) -> Self::M32 {
         let index = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0];
         // SAFETY: the array is one vector long.
@@ -100,25 +102,14 @@ impl Vector for Avx512Isa {
     const REGISTERS: usize = 32;
     const FREE_MASKS: bool = true;
 
-    pin!("avx512f", zmm_reg, __m512);
-
-    #[inline(never)]
-    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
-        // SAFETY: `self` exists only on a CPU with these features.
-        unsafe { with_avx512(body) }
-    }
-
-    #[inline(always)]
-    unsafe fn stream(self, value: Floats<Self>, to: *mut f32) {
-        // SAFETY: the caller's promise, and both types are sixteen floats.
-        unsafe { _mm512_stream_ps(to, transmute::<Raw<Self>, __m512>(value.raw)) }
-    }
-
-    #[inline(always)]
-    fn fence(self) {
-        // SAFETY: every x86-64 CPU has SSE.
-        unsafe { _mm_sfence() }
-    }
+    common!(
+        with_avx512,
+        "avx512f",
+        zmm_reg,
+        [__m512, __m512i],
+        _mm512_stream_ps,
+        |value, picks| { _mm512_permutexvar_ps(picks, value) }
+    );
 
     #[inline(always)]
     fn zip(self, a: Floats<Self>, b: Floats<Self>) -> [Floats<Self>; 2] {
@@ -132,18 +123,6 @@ impl Vector for Avx512Isa {
                 _mm512_permutex2var_ps(a, high, b),
             ]);
             [self.wrap(first), self.wrap(second)]
-        }
-    }
-
-    #[inline(always)]
-    fn permute(self, value: Floats<Self>, lanes: &[u32; LINE]) -> Floats<Self> {
-        // SAFETY: `self` proves the feature, the array holds a vector, and the types are the same floats.
-        unsafe {
-            let (value, lanes) = (
-                transmute::<Raw<Self>, __m512>(value.raw),
-                _mm512_loadu_si512(lanes.as_ptr().cast()),
-            );
-            self.wrap(transmute::<__m512, Raw<Self>>(_mm512_permutexvar_ps(lanes, value)))
         }
     }
 

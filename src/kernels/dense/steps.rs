@@ -1,0 +1,116 @@
+//! The order in which a task goes through a product of pixels and a packed filter.
+//!
+//! Loop order: blocks of pixels, groups of panels that fit the second-level cache, chunks of pixels.
+//! A chunk is staged when the first group reaches it, and prefetched only one step before, since a
+//! large filter pushes all else out of the cache.
+
+use std::ops::Range;
+
+use super::panels::{MAX_ROWS, Panels, ROW_GRAIN};
+use super::patches::Patches;
+
+/// Floats of packed filter that a block goes over before the next ones are touched.
+const GROUP_FLOATS: usize = 48 << 10;
+/// Floats of input and output in a chunk, which is to stay in the first-level cache.
+const CHUNK_FLOATS: usize = 6 << 10;
+/// Pixels in a block that has to pay for streaming a large matrix through the cache.
+const LONG_BLOCK_PIXELS: usize = 4 * ROW_GRAIN;
+
+/// Sizes in the units of some [`Patches`].
+#[derive(Clone, Copy)]
+pub(super) struct Blocking {
+    pub block: usize,
+    chunk: usize,
+    /// Blocks and chunks are multiples of it.
+    pub grain: usize,
+    /// Panels in a group.
+    group: usize,
+}
+
+#[derive(Clone)]
+pub(super) struct Step {
+    pub block: Range<usize>,
+    pub chunk: Range<usize>,
+    pub panels: Range<usize>,
+    pub is_first_group: bool,
+}
+
+impl Blocking {
+    /// For a product of `depth` by `panels`, which reads and writes `floats_per_pixel`.
+    pub fn new(patches: &Patches, panels: &Panels, depth: usize, floats_per_pixel: usize) -> Self {
+        let group = (GROUP_FLOATS / (depth * panels.columns[0].len()).max(1)).max(1);
+        let pixels = (CHUNK_FLOATS / floats_per_pixel / ROW_GRAIN).clamp(1, 8) * ROW_GRAIN;
+        let chunk = Self::units(patches, pixels);
+        let short = Self { block: chunk, chunk, grain: patches.block_units(MAX_ROWS), group };
+        if group < panels.columns.len() { short.for_matrix(patches, usize::MAX) } else { short }
+    }
+
+    /// Windows share what is staged, so twice as many fit.
+    fn units(patches: &Patches, pixels: usize) -> usize {
+        patches.block_units(if patches.is_banded() { 2 * pixels } else { pixels })
+    }
+
+    /// The same with blocks that each pay for a pass over a matrix of `floats`.
+    pub fn for_matrix(self, patches: &Patches, floats: usize) -> Self {
+        let pixels = if floats > 2 * CHUNK_FLOATS { LONG_BLOCK_PIXELS } else { ROW_GRAIN };
+        let block = self.block.max(Self::units(patches, pixels));
+        // A band is staged whole.
+        Self { block, chunk: if patches.is_banded() { block } else { self.chunk }, ..self }
+    }
+
+    /// The same with one step for each block, for work that cannot start on less.
+    pub fn ungrouped(self) -> Self {
+        Self { chunk: self.block, group: usize::MAX / 2, ..self }
+    }
+
+    /// The same with blocks that cut `units` evenly.
+    pub fn evened(self, units: usize) -> Self {
+        let block = units.div_ceil(units.div_ceil(self.block)).next_multiple_of(self.grain);
+        let chunk =
+            block.div_ceil(block.min(self.block).div_ceil(self.chunk)).next_multiple_of(self.grain);
+        Self { block, chunk, ..self }
+    }
+
+    /// Each step of `units` and `panels`, with the one after it. The last is followed by the units
+    /// that come next in memory, of which there are `total`.
+    #[inline(always)]
+    pub fn steps(
+        self,
+        [units, panels]: [Range<usize>; 2],
+        total: usize,
+    ) -> impl Iterator<Item = (Step, Step)> {
+        let cut = |start: usize, size: usize, end: usize| start..end.min(start + size);
+        let first_group = cut(panels.start, self.group, panels.end);
+        let begin = move |start: usize| {
+            let block = cut(start, self.block, if start < units.end { units.end } else { total });
+            let chunk = cut(start, self.chunk, block.end);
+            Step { block, chunk, panels: first_group.clone(), is_first_group: true }
+        };
+        let mut step = begin(units.start);
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let Step { block, chunk, panels: group, .. } = step.clone();
+                let next = if chunk.end < block.end {
+                    Step { chunk: cut(chunk.end, self.chunk, block.end), ..step.clone() }
+                } else if group.end < panels.end {
+                    let (chunk, panels) = (
+                        cut(block.start, self.chunk, block.end),
+                        cut(group.end, self.group, panels.end),
+                    );
+                    Step { block: block.clone(), chunk, panels, is_first_group: false }
+                } else {
+                    begin(block.end)
+                };
+                (block.start < units.end)
+                    .then(|| (std::mem::replace(&mut step, next.clone()), next))
+            },
+        )
+    }
+}
+
+impl Step {
+    pub fn opens_block(&self) -> bool {
+        self.is_first_group && self.chunk.start == self.block.start
+    }
+}

@@ -1,0 +1,250 @@
+//! Sweeps over a tensor with so few channels that one pixel would leave most of a vector idle.
+//!
+//! A target row is taken as one run of floats, so a vector spans pixels. Which channel a lane holds
+//! repeats after a *period* of a few vectors. Each tap loads from a padded source row, and permutes
+//! the load into place.
+//!
+//! Loop order: rows, blocks of periods, the vectors of a period, taps. A block's results, or its own
+//! values, stay in registers.
+
+use std::ops::Range;
+
+use super::bands::Band;
+use super::block::PIXELS as BLOCK;
+use super::packing::packed_index;
+use super::sweep::{Correlation, Halves, Sweep};
+use crate::kernels::fusion::{Landing, PerChannel, Rows, Tile};
+use crate::kernels::memory::Buffer;
+use crate::kernels::parallel::pieces;
+use crate::kernels::simd::{LINE, Lanes, Vector, outlined};
+use crate::kernels::traffic::{Lookahead, Traffic};
+
+/// The most target channels, columns in a stride, and columns that a window reaches either way.
+const LIMIT: usize = 4 * LINE;
+
+pub(super) struct Narrow<'a> {
+    sweep: &'a Sweep<'a>,
+    /// Target floats in a period, and the source floats that it moves on by.
+    period: usize,
+    advance: usize,
+    /// For each vector of the period, the first source float that it reads.
+    firsts: Vec<usize>,
+    /// For each float of the period, its lane in a load from there, as bits.
+    picks: PerChannel,
+    /// For each vector of the period, a vector for each packed tap.
+    weights: PerChannel,
+    /// A value for each float of the period.
+    bias: PerChannel,
+}
+
+/// What a row's products go to.
+#[derive(Clone, Copy)]
+enum Half<'a> {
+    Correlate(&'a Landing),
+    /// The row's own values, and sums that are laid out as the weights are.
+    Accumulate(*const f32, *mut f32),
+}
+
+/// A tap on a real row: its place among a vector's weights, and what it reads for position 0.
+type Tap = (usize, *const f32);
+
+impl<'a> Narrow<'a> {
+    /// The plan for `sweep`, if it is narrow and what each vector reads lies within one vector.
+    pub fn new(sweep: &'a Sweep<'a>, correlation: Option<&Correlation>) -> Option<Self> {
+        let (columns, lanes) = (&sweep.walks[1], sweep.lanes);
+        let (inputs, outputs) = (sweep.sliding.channels(), sweep.geometry.out_channels);
+        let reach = columns.reach.start.unsigned_abs().max(columns.reach.end.unsigned_abs());
+        if 2 * inputs > lanes
+            || columns.target_step > 1
+            || outputs.max(columns.source_step).max(reach) > LIMIT
+            || correlation.is_some_and(|how| how.folded > 1)
+        {
+            return None;
+        }
+        let period = (1..).map(|pixels| pixels * outputs).find(|len| len % lanes == 0)?;
+        let source = |float: usize| {
+            float / outputs * columns.source_step * inputs + float % outputs / (outputs / inputs)
+        };
+        let firsts: Vec<usize> = (0..period).step_by(lanes).map(source).collect();
+        let lane = |float: usize| source(float) - firsts[float / lanes];
+        if (0..period).any(|float| lane(float) >= lanes) {
+            return None;
+        }
+        let weights: Vec<f32> = correlation.map_or_else(Vec::new, |how| {
+            packed_indices(sweep, period).map(|index| how.packed[index]).collect()
+        });
+        let bias = correlation.and_then(|how| how.bias);
+        Some(Self {
+            sweep,
+            period,
+            advance: source(period),
+            picks: PerChannel::from_fn(period, |float| f32::from_bits(lane(float) as u32)),
+            firsts,
+            weights: PerChannel::from_slice(&weights),
+            bias: PerChannel::from_fn(period, |float| {
+                bias.map_or(0.0, |bias| bias[float % outputs])
+            }),
+        })
+    }
+
+    /// # Safety
+    /// The halves are this task's, for these target rows.
+    #[inline(always)]
+    pub unsafe fn run<V: Vector>(&self, v: V, mut halves: Halves, targets: Range<usize>) {
+        let Sweep { walks: walks @ [_, columns], geometry, sliding, cut, .. } = self.sweep;
+        let (width, inputs, outputs) = (columns.targets, sliding.channels(), geometry.out_channels);
+        // The last blocks load whole periods past the row's end.
+        let loaded = ((width * outputs).div_ceil(self.period) + BLOCK) * self.advance;
+        let end = loaded + LIMIT * inputs + LINE;
+        let margins = [LIMIT * inputs, end.saturating_sub(columns.sources * inputs)];
+        let mut sliding = Rows::padded(sliding, columns.sources, cut.window(walks)[0], margins);
+        let (mut buffer, mut taps) = (Buffer::scratch(width * outputs), Vec::new());
+        let mut sums = Buffer::scratch(self.period * geometry.taps());
+        sums.fill(0.0);
+        let (tile, traffic) = (Tile::new(&mut buffer, outputs), &mut Traffic::new());
+        let height = 2 * cut.band;
+        for band in pieces(targets, height) {
+            let upcoming = Band { targets: band.end..band.end + height, positions: 0..width };
+            self.sweep.announce(&upcoming, (&sliding, &halves), traffic);
+            for target in band {
+                self.list_taps(target, &mut sliding, &mut taps);
+                let (span, taps) = (target * width..(target + 1) * width, &taps);
+                // SAFETY: the margins cover every load, the tile holds a row, and the row is this
+                // task's.
+                unsafe {
+                    sliding.fetch(v, [&(0..columns.sources), &(0..inputs)], traffic);
+                    if let Some((fixed, _)) = halves.accumulation {
+                        let own =
+                            fixed.read(v, span.clone().into(), 0..outputs, tile, traffic).start;
+                        let (sums, traffic) = (sums.as_mut_ptr(), &mut *traffic);
+                        outlined!(v, self.row(v, taps, Half::Accumulate(own, sums), traffic));
+                    }
+                    let Some((_, writer)) = &mut halves.correlation else { continue };
+                    writer.open(v, span.clone());
+                    let direct = writer.direct().map(|landing| landing.of(span.clone().into(), 0));
+                    let to = &direct.unwrap_or(tile.into()).with_pitch(self.period);
+                    let ahead = &mut *traffic;
+                    outlined!(v, self.row(v, taps, Half::Correlate(to), ahead));
+                    if direct.is_none() {
+                        writer.put(v, tile, span.into(), 0..outputs, traffic);
+                    }
+                }
+            }
+        }
+        // SAFETY: the last span is written, and the task's totals are as long as the packed filter.
+        unsafe {
+            if let Some((_, writer)) = halves.correlation {
+                writer.close(v);
+            }
+            if let Some((_, totals)) = halves.accumulation {
+                let places = packed_indices(self.sweep, self.period);
+                places.zip(&*sums).for_each(|(index, sum)| *totals.add(index) += sum);
+            }
+        }
+    }
+
+    fn list_taps(&self, target: usize, sliding: &mut Rows, taps: &mut Vec<Tap>) {
+        let Sweep { walks: [rows, columns], geometry, lanes, .. } = self.sweep;
+        let image = target / rows.targets;
+        taps.clear();
+        sliding.advance();
+        for (tap, row) in rows.reads(target - image * rows.targets) {
+            let (start, pitch) =
+                (sliding.locate(image * rows.sources + row), sliding.pitch as isize);
+            let places = (tap * geometry.columns.window..).zip(&columns.phases[0].taps);
+            taps.extend(
+                places.map(|(at, tap)| (at * lanes, start.wrapping_offset(tap.offset * pitch))),
+            );
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn row<V: Vector>(&self, v: V, taps: &[Tap], half: Half, traffic: &mut Traffic) {
+        let (period, all) = (self.period, v.lanes(V::LANES));
+        let len = self.sweep.walks[1].targets * self.sweep.geometry.out_channels;
+        let ahead = &mut traffic.lookahead(len.div_ceil(BLOCK * V::LANES) * taps.len(), 2);
+        for first in (0..len.div_ceil(period)).step_by(BLOCK) {
+            for vector in 0..self.firsts.len() {
+                let left = len.saturating_sub(first * period + vector * V::LANES);
+                // SAFETY: each block is cut to the floats that are left in the row.
+                unsafe {
+                    if left >= (BLOCK - 1) * period + V::LANES {
+                        self.block::<V, BLOCK>(v, taps, half, ([first, vector], BLOCK, all), ahead);
+                        continue;
+                    }
+                    let whole = (left + period - V::LANES) / period;
+                    if whole > 0 {
+                        self.block::<V, BLOCK>(v, taps, half, ([first, vector], whole, all), ahead);
+                    }
+                    if left > whole * period {
+                        let last = ([first + whole, vector], 1, v.lanes(left - whole * period));
+                        self.block::<V, 1>(v, taps, half, last, ahead);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Works on `lanes` of one vector of `count` periods from `first` on.
+    #[inline(always)]
+    unsafe fn block<V: Vector, const MOST: usize>(
+        &self,
+        v: V,
+        taps: &[Tap],
+        half: Half,
+        ([first, vector], count, lanes): ([usize; 2], usize, Lanes<V>),
+        ahead: &mut Lookahead,
+    ) {
+        let (column, advance, weights) =
+            (vector * V::LANES, self.advance, self.weights.padded_from(0));
+        let (shift, first_tap) =
+            (first * advance + self.firsts[vector], column * self.sweep.geometry.taps());
+        // SAFETY: the caller's promise, and the weights and sums have every tap of every vector.
+        unsafe {
+            let (picks, mut held) =
+                (self.picks.load(v, column), [[self.bias.load(v, column)]; MOST]);
+            if let Half::Accumulate(own, _) = half {
+                for (index, [value]) in held.iter_mut().enumerate() {
+                    if index < count {
+                        *value = lanes.load(own.add((first + index) * self.period + column));
+                    }
+                }
+            }
+            for &(place, start) in taps {
+                ahead.turn(v);
+                let (start, mut sum) = (start.add(shift), v.zero());
+                let weight = match half {
+                    Half::Correlate(_) => v.load(weights.add(first_tap + place)),
+                    Half::Accumulate(..) => v.zero(),
+                };
+                for (index, [value]) in held.iter_mut().enumerate() {
+                    let x = v.permute(v.load(start.add(index * advance)), picks);
+                    match half {
+                        Half::Correlate(_) => *value = v.pin(x.mul_add(weight, *value)),
+                        // What lies past the row's end may be a NaN, so it is left out.
+                        Half::Accumulate(..) if index < count => sum = x.mul_add(*value, sum),
+                        Half::Accumulate(..) => {}
+                    }
+                }
+                if let Half::Accumulate(_, sums) = half {
+                    let total = sums.add(first_tap + place);
+                    lanes.store(v.load(total) + sum, total);
+                }
+            }
+            if let Half::Correlate(to) = half {
+                to.store(v, held, [first, column], (count, lanes));
+            }
+        }
+    }
+}
+
+/// The place in the packed filter of each of [`Narrow::weights`].
+fn packed_indices(sweep: &Sweep, period: usize) -> impl Iterator<Item = usize> {
+    let Sweep { geometry, lanes, .. } = *sweep;
+    pieces(0..period, lanes).flat_map(move |vector| {
+        let channels = vector.map(|float| float % geometry.out_channels);
+        let firsts: Vec<_> =
+            channels.map(|channel| packed_index(geometry, lanes, channel)).collect();
+        (0..geometry.taps() * lanes).map(move |at| firsts[at & (lanes - 1)] + (at & !(lanes - 1)))
+    })
+}
