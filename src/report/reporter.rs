@@ -43,6 +43,7 @@ impl Reporter {
                 let _ = write!(std::io::stderr(), "{}", data::findings_text(&splits.findings));
             }
             Event::Started(plan) => self.start(plan),
+            Event::Recorded(_) => {}
             Event::Epoch(metrics) => {
                 self.bar = None;
                 let line = if self.is_json { self.json(metrics) } else { epochs::row(metrics) };

@@ -83,6 +83,17 @@ impl Launch {
     }
 }
 
+/// A [`Launch`] in the form in which it is stored and profiled.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub layer: String,
+    pub kernel: String,
+    pub calls: u64,
+    pub flops: u64,
+    pub bytes: u64,
+    pub seconds: f64,
+}
+
 /// Every kernel launch of a [`Runtime`](super::Runtime)'s tapes, with its FLOPs, bytes and time.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
@@ -123,6 +134,15 @@ impl Ledger {
             let job = (&launch.members[..], launch.bytes);
             self.add((&launch.layer, &launch.shape), job, launch.calls, launch.seconds);
         }
+    }
+
+    pub(crate) fn entries(&self) -> Vec<Entry> {
+        let entry = |launch: &Launch| {
+            let (layer, kernel) = (launch.layer.clone(), launch.name());
+            let (Cost { flops, bytes }, &Launch { calls, seconds, .. }) = (launch.cost(), launch);
+            Entry { layer, kernel, calls, flops, bytes, seconds }
+        };
+        self.launches.iter().map(entry).collect()
     }
 
     pub(super) fn add(

@@ -13,7 +13,7 @@ mod var;
 pub(crate) use backward::{Backward, Gradient, Through};
 pub use gradients::Gradients;
 pub(crate) use graph::{Described, Detail, Graph, Step};
-pub(crate) use ledger::{Job, Site};
+pub(crate) use ledger::{Entry, Job, Site};
 pub use ledger::{Launch, Ledger, Member, Pass};
 pub(crate) use parameter::{FileLayout, Snapshot};
 pub use parameter::{Init, Parameter, Role};

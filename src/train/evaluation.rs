@@ -1,4 +1,4 @@
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Runtime;
 use crate::data::{Batches, Dataset};
@@ -21,6 +21,8 @@ pub struct Verdict {
     pub label: usize,
     /// The class with the highest logit, or the first of them.
     pub predicted: usize,
+    /// The probability that the model gave that class.
+    pub confidence: f32,
     /// How many classes came before the right one.
     pub rank: usize,
     /// Minus the logarithm of the right class's probability.
@@ -28,7 +30,7 @@ pub struct Verdict {
 }
 
 /// How a model did on one class.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ClassScore {
     /// The class's name.
@@ -94,7 +96,8 @@ impl Verdict {
             classes.clone().fold(0, |best, class| if beats(class, best) { class } else { best });
         let total: f32 = logits.iter().map(|logit| (logit - logits[predicted]).exp()).sum();
         let loss = total.ln() + (logits[predicted] - logits[label]);
-        Self { label, predicted, rank: classes.filter(|&class| beats(class, label)).count(), loss }
+        let rank = classes.filter(|&class| beats(class, label)).count();
+        Self { label, predicted, confidence: total.recip(), rank, loss }
     }
 }
 

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Evaluation, Settings};
+use super::{Evaluation, Record, Settings};
 use crate::Ledger;
 use crate::data::Splits;
 
@@ -32,6 +32,8 @@ pub enum Event<'a> {
         /// Its mean loss so far, if it has one.
         loss: Option<f32>,
     },
+    /// What the report shows has changed. It comes before each [`Self::Epoch`], and at the end.
+    Recorded(&'a Record),
     /// An epoch is validated, and saved if there is a run folder.
     Epoch(&'a EpochMetrics),
     /// The run is over.
@@ -50,7 +52,9 @@ pub struct Plan<'a> {
     pub input: Vec<usize>,
     /// The threads of its pool.
     pub threads: usize,
-    /// The measured FMA peak of those threads.
+    /// The processes that share the run, each with a pool of its own.
+    pub ranks: usize,
+    /// The measured FMA peak of all their threads.
     pub peak_gflops_per_s: f64,
     /// The epochs that were done before a resumed run's checkpoint.
     pub resumed: Option<&'a [EpochMetrics]>,
@@ -103,6 +107,12 @@ pub struct EpochMetrics {
     pub seconds: f64,
     /// The part of that in which batches were being made.
     pub data_wait_seconds: f64,
+    /// The part of it spent waiting for other ranks.
+    #[serde(default)]
+    pub communication_seconds: f64,
+    /// The processes that shared it. FLOPs and rates are totals over them.
+    #[serde(default = "one")]
+    pub ranks: usize,
     /// Training images a second.
     pub images_per_s: f64,
     /// FLOPs a second, in billions.
@@ -115,6 +125,10 @@ pub struct EpochMetrics {
     pub elapsed_seconds: f64,
     /// An estimate of the time that the remaining epochs will take.
     pub remaining_seconds: f64,
+}
+
+fn one() -> usize {
+    1
 }
 
 /// Why a run ended.
@@ -145,4 +159,6 @@ pub struct Outcome {
     pub test: Option<Evaluation>,
     /// The kernel launches of the training steps since the run started or was resumed.
     pub ledger: Ledger,
+    /// What its report shows.
+    pub record: Record,
 }

@@ -5,11 +5,13 @@ use super::EpochMetrics;
 use crate::error::{Error, InFile, Result};
 use crate::model::write_atomically;
 
-const CHECKPOINT: &str = "checkpoint.safetensors";
+pub(super) const CHECKPOINT: &str = "checkpoint.safetensors";
 const MODEL: &str = "model.safetensors";
-const METRICS: &str = "metrics.jsonl";
-/// A run writes the checkpoint first and can rebuild the others from it.
-const FILES: [&str; 3] = [CHECKPOINT, MODEL, METRICS];
+pub(super) const METRICS: &str = "metrics.jsonl";
+pub(super) const RECORD: &str = "record.json";
+pub(super) const PAGE: &str = "report.html";
+/// A run writes the checkpoint first, and needs none of the others to go on.
+const FILES: [&str; 5] = [CHECKPOINT, MODEL, METRICS, RECORD, PAGE];
 
 /// What to do with a run that a folder already holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +53,10 @@ impl RunFolder {
             (Some(name), _) => format!("holds {name}, and no checkpoint to resume from: pass"),
         };
         Err(Error::file(path, format!("{refusal} --overwrite to replace it, or another --out")))
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Where the best model so far is.

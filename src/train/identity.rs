@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Trainer;
+use super::facts::fields;
 use crate::data::Dataset;
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Result, ensure};
 use crate::model::Description;
 use crate::tape::mix_seed;
 
@@ -49,13 +50,7 @@ impl Identity {
     }
 
     fn add_fields(&mut self, value: &impl Serialize) -> Result<()> {
-        // By way of text, so that an `f32` reads as it was typed.
-        let fields: BTreeMap<String, serde_json::Value> = serde_json::to_string(value)
-            .and_then(|text| serde_json::from_str(&text))
-            .map_err(|cause| invalid!("{cause}"))?;
-        self.0.extend(
-            fields.into_iter().map(|(name, value)| (name.replace('_', " "), value.to_string())),
-        );
+        self.0.extend(fields(value)?.into_iter().map(|(name, value)| (name, value.to_string())));
         Ok(())
     }
 

@@ -93,9 +93,9 @@ impl Job {
             .group(network.classifier(), Group { learning_rate, ..Group::default() });
         let mut trainer =
             Trainer::new(&network, settings).keep_in(&folder, &description).cancelled_by(cancel);
-        trainer.start = start;
+        (trainer.start, trainer.facts) = (start, super::facts::of_job(self));
         if is_tuned && self.freeze == Freeze::None {
-            trainer = trainer.optimizer(hurried);
+            trainer.optimizer = Some(hurried);
         } else if is_tuned {
             trainer = trainer.classifier_first(network.features(), network.classifier());
         }

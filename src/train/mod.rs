@@ -18,6 +18,7 @@
 mod checkpoint;
 mod evaluation;
 mod event;
+mod facts;
 mod folder;
 mod identity;
 mod job;
@@ -25,9 +26,12 @@ mod memory;
 mod objective;
 mod probe;
 mod progress;
+mod record;
+mod review;
 mod run;
 mod settings;
 mod step;
+mod tracker;
 mod trainer;
 mod weights;
 
@@ -35,5 +39,7 @@ pub use evaluation::{ClassScore, Evaluation, Verdict, evaluate};
 pub use event::{EpochMetrics, Event, Outcome, Plan, Stage, Stop};
 pub use folder::{Existing, RunFolder};
 pub use job::{Freeze, Job, Start};
+pub use record::Record;
 pub use settings::{Method, Settings};
+pub use tracker::Tracker;
 pub use trainer::Trainer;

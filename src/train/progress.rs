@@ -100,6 +100,8 @@ impl Progress {
                 .fold(flops, |rest, &pass| rest.saturating_sub(pass)),
             seconds: tally.seconds,
             data_wait_seconds: tally.data_wait_seconds,
+            communication_seconds: 0.0,
+            ranks: 1,
             images_per_s: tally.images as f64 / tally.seconds,
             gflops_per_s,
             peak_share: gflops_per_s / peak_gflops_per_s,

@@ -1,16 +1,15 @@
 //! A run from its first epoch, or its checkpoint, to its outcome.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::evaluation::evaluate_on;
 use super::identity::Identity;
 use super::objective::Objective;
 use super::progress::Progress;
 use super::weights::{Weights, check_finite};
-use super::{Evaluation, Event, Outcome, Plan, Stage, Trainer, memory};
+use super::{Evaluation, Event, Outcome, Plan, Record, Stage, Trainer, facts, memory};
 use crate::data::{Batches, Dataset};
 use crate::error::{Error, Result, ensure};
-use crate::kernels::Machine;
 use crate::kernels::memory::Pool;
 use crate::nn::name_parameters;
 use crate::optim::Optimizer;
@@ -25,7 +24,10 @@ pub(super) struct Run<'a> {
     pub batch_pool: Pool,
     pub objective: Objective,
     pub parameters: Vec<Parameter>,
+    /// The launches of the epochs that this process has closed, and of the current one.
     pub ledger: Ledger,
+    pub epoch_ledger: Ledger,
+    pub record: Record,
     pub checkpointed: Instant,
     /// The time that earlier processes spent on this run.
     pub earlier_seconds: f64,
@@ -69,6 +71,8 @@ impl<'a> Run<'a> {
             features: Vec::new(),
             progress: Progress::default(),
             ledger: Ledger::default(),
+            epoch_ledger: Ledger::default(),
+            record: Record::default(),
             checkpointed: Instant::now(),
             earlier_seconds: 0.0,
             trainer,
@@ -82,13 +86,17 @@ impl<'a> Run<'a> {
 
     pub fn finish(mut self) -> Result<Outcome> {
         let is_resumed = self.open_folder()?;
-        let peak_gflops_per_s = Machine::measure_fma(Duration::from_millis(25))?;
-        let model_path = self.trainer.folder.as_ref().map(|(folder, _)| folder.model_path());
+        let folder = self.trainer.folder.map(|(folder, _)| folder);
+        let facts = facts::of_run(&self.trainer, [self.train, self.validation])?;
+        self.record = Record::start(facts, folder, &self.progress)?;
+        let peak_gflops_per_s = self.record.peak_gflops_per_s();
+        let model_path = folder.map(|folder| folder.model_path());
         (self.observer)(Event::Started(&Plan {
             settings: &self.trainer.settings,
             parameters: self.trainer.model.parameter_count(),
             input: self.train.shape(),
             threads: rayon::current_num_threads(),
+            ranks: 1,
             peak_gflops_per_s,
             resumed: is_resumed.then_some(&self.progress.history),
             model_path: model_path.as_deref(),
@@ -108,8 +116,13 @@ impl<'a> Run<'a> {
         let validation = best_result.map_or_else(|| self.evaluate(self.validation), Ok)?;
         let test = self.trainer.test.map(|test| self.evaluate(test)).transpose()?;
         let best_epoch = self.progress.best().map_or(0, |best| best.epoch);
-        let (history, ledger) = (self.progress.history, self.ledger);
-        let outcome = Outcome { history, best_epoch, stop, validation, test, ledger };
+        self.record.set_validation(best_epoch, &validation, self.validation);
+        if let Some((result, data)) = test.as_ref().zip(self.trainer.test) {
+            self.record.set_test(best_epoch, result, data);
+        }
+        self.publish_record()?;
+        let (history, ledger, record) = (self.progress.history, self.ledger, self.record);
+        let outcome = Outcome { history, best_epoch, stop, validation, test, ledger, record };
         (self.observer)(Event::Finished(&outcome));
         Ok(outcome)
     }
@@ -140,12 +153,22 @@ impl<'a> Run<'a> {
             self.progress.close_epoch(stage, &result, &self.trainer.settings, peak_gflops_per_s);
         if metrics.is_best {
             self.best = weights;
+            self.record.set_validation(metrics.epoch, &result, self.validation);
         }
+        self.record.set_kernels(&self.epoch_ledger);
+        self.ledger.merge(&std::mem::take(&mut self.epoch_ledger));
         self.features = Vec::new();
         self.checkpoint()?;
         self.publish(metrics.is_best)?;
+        self.publish_record()?;
         (self.observer)(Event::Epoch(&metrics));
         Ok(metrics.is_best.then_some(result))
+    }
+
+    fn publish_record(&mut self) -> Result<()> {
+        self.record.publish(&self.progress)?;
+        (self.observer)(Event::Recorded(&self.record));
+        Ok(())
     }
 
     /// Makes unfrozen running statistics fit the current weights, from a sample of the training

@@ -103,7 +103,7 @@ impl<'a> Run<'a> {
     fn count(&mut self, start: Instant) {
         let ledger = self.runtime.take_ledger();
         self.progress.epoch.count(&ledger);
-        self.ledger.merge(&ledger);
+        self.epoch_ledger.merge(&ledger);
         self.progress.epoch.seconds += start.elapsed().as_secs_f64();
     }
 

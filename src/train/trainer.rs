@@ -1,6 +1,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use super::facts::Facts;
 use super::run::Run;
 use super::{Event, Outcome, RunFolder, Settings};
 use crate::data::Dataset;
@@ -23,6 +24,10 @@ pub struct Trainer<'a> {
     pub(super) checkpoint_interval: Duration,
     pub(super) memory_limit: Option<u64>,
     pub(super) start: Instant,
+    /// What the report says beside the settings.
+    pub(super) facts: Facts,
+    /// Whether the settings do not describe the optimizer.
+    pub(super) has_own_optimizer: bool,
     cancel: Option<&'a AtomicBool>,
 }
 
@@ -39,13 +44,15 @@ impl<'a> Trainer<'a> {
             checkpoint_interval: Duration::from_secs(180),
             memory_limit: None,
             start: Instant::now(),
+            facts: Facts::new(),
+            has_own_optimizer: false,
             cancel: None,
         }
     }
 
     /// Uses this optimizer, which may have groups, in place of the one that the settings describe.
     pub fn optimizer(self, optimizer: Optimizer) -> Self {
-        Self { optimizer: Some(optimizer), ..self }
+        Self { optimizer: Some(optimizer), has_own_optimizer: true, ..self }
     }
 
     /// Spends the first epoch on fitting `classifier` alone, for a model that is `features` followed
@@ -59,7 +66,7 @@ impl<'a> Trainer<'a> {
         Self { test: Some(test), ..self }
     }
 
-    /// Keeps checkpoints, metrics and the best model in `folder`. The model is saved with
+    /// Keeps checkpoints, metrics, the record and the best model in `folder`. The model is saved with
     /// `description`.
     pub fn keep_in(self, folder: &'a RunFolder, description: &'a Description) -> Self {
         Self { folder: Some((folder, description)), ..self }

@@ -1,0 +1,109 @@
+//! A run's settings in words, for its report.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::run::is_trained;
+use super::{Freeze, Job, Start, Trainer};
+use crate::data::Dataset;
+use crate::error::{Result, invalid};
+use crate::model::TensorReader;
+use crate::nn::Layer;
+
+/// Names and values, in the order in which they are shown.
+pub(crate) type Facts = Vec<(String, String)>;
+
+pub(super) fn fact(name: &str, value: impl ToString) -> (String, String) {
+    (name.to_owned(), value.to_string())
+}
+
+pub(super) fn of_job(job: &Job) -> Facts {
+    let data = job.data.as_ref().map(|path| path.display().to_string());
+    let start = match &job.start {
+        Start::Scratch => "random weights".to_owned(),
+        Start::Pretrained => "ImageNet weights".to_owned(),
+        Start::Weights(path) => path.display().to_string(),
+    };
+    let freeze = match &job.freeze {
+        Freeze::Paths(paths) => paths.join(", "),
+        Freeze::Backbone => "backbone".to_owned(),
+        Freeze::Auto if job.start != Start::Scratch => "auto".to_owned(),
+        Freeze::Auto | Freeze::None => "none".to_owned(),
+    };
+    vec![
+        fact("data", data.as_deref().unwrap_or("the bundled Fashion-MNIST")),
+        fact("start", start),
+        fact("freeze", freeze),
+    ]
+}
+
+pub(super) fn of_model(model: &dyn Layer, input: &[usize]) -> Facts {
+    let trained = model.parameters().into_iter().filter(is_trained);
+    let trained: usize = trained.map(|weights| weights.shape().iter().product::<usize>()).sum();
+    let sides: Vec<_> = input.iter().map(usize::to_string).collect();
+    vec![
+        fact("parameters", model.parameter_count()),
+        fact("trained parameters", trained),
+        fact("input", sides.join("x")),
+    ]
+}
+
+pub(super) fn of_run(trainer: &Trainer, [train, validation]: [&dyn Dataset; 2]) -> Result<Facts> {
+    let architecture = trainer.folder.and_then(|(_, saved)| saved.architecture.as_ref());
+    let mut facts = Vec::from_iter(architecture.map(|model| fact("model", model.name())));
+    facts.extend(trainer.facts.iter().cloned());
+    facts.extend(of_model(trainer.model, &train.shape()));
+    facts.push(fact("classes", train.classes().len()));
+    let splits =
+        [("training", Some(train)), ("validation", Some(validation)), ("test", trainer.test)];
+    let count = |(name, data): (_, Option<&dyn Dataset>)| {
+        Some(fact(&format!("{name} images"), data?.labels().len()))
+    };
+    facts.extend(splits.into_iter().filter_map(count));
+    let mut settings = fields(&trainer.settings)?;
+    if trainer.has_own_optimizer {
+        settings.retain(|name, _| !["method", "learning rate", "weight decay"].contains(&&**name));
+        facts.push(fact("optimizer", "the program's own"));
+    }
+    facts.extend(settings.iter().map(|(name, value)| fact(name, in_words(value))));
+    Ok(facts)
+}
+
+/// What a checkpoint says of its run, for a folder that has no record.
+pub(super) fn in_checkpoint(path: &Path) -> Result<Facts> {
+    let identity: Option<BTreeMap<String, String>> =
+        TensorReader::open(path)?.metadata("identity")?;
+    let facts = identity.unwrap_or_default().into_iter().map(|(name, text)| {
+        let text = text.split(" with checksum ").next().unwrap_or_default();
+        let value = serde_json::from_str(text).unwrap_or(Value::from(text));
+        (name, in_words(&value))
+    });
+    Ok(facts.filter(|(name, _)| name != "classes").collect())
+}
+
+/// The fields of a struct, with spaces in their names.
+pub(super) fn fields(value: &impl serde::Serialize) -> Result<BTreeMap<String, Value>> {
+    // By way of text, so that an `f32` reads as it was typed.
+    let fields: BTreeMap<String, Value> = serde_json::to_string(value)
+        .and_then(|text| serde_json::from_str(&text))
+        .map_err(|cause| invalid!("{cause}"))?;
+    Ok(fields.into_iter().map(|(name, value)| (name.replace('_', " "), value)).collect())
+}
+
+fn in_words(value: &Value) -> String {
+    let list = |words: Vec<String>| if words.is_empty() { "none".into() } else { words.join(", ") };
+    match value {
+        Value::Null => "none".to_owned(),
+        Value::Bool(is_on) => if *is_on { "yes" } else { "no" }.to_owned(),
+        Value::Number(number) => number.to_string(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => list(items.iter().map(in_words).collect()),
+        Value::Object(fields) => match serde_json::from_value(value.clone()) {
+            Ok(time) => format!("{} s", std::time::Duration::as_secs_f64(&time)),
+            // Switches, such as those of augmentation.
+            Err(_) => list(fields.keys().filter(|&name| fields[name] == true).cloned().collect()),
+        },
+    }
+}

@@ -1,0 +1,166 @@
+//! What a run keeps for its report, beside `metrics.jsonl`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::facts::{self, Facts};
+use super::folder::{CHECKPOINT, METRICS, PAGE, RECORD};
+use super::progress::Progress;
+use super::review::Review;
+use super::{EpochMetrics, Evaluation, RunFolder, Stop};
+use crate::Ledger;
+use crate::data::Dataset;
+use crate::error::{Error, InFile, Result};
+use crate::kernels::Machine;
+use crate::model::write_atomically;
+use crate::tape::Entry;
+
+const VERSION: u64 = 1;
+
+/// All that the report of a run shows: its settings and epochs, the kernels of the latest epoch, and
+/// the mistakes of the best.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    format_version: u64,
+    pub(crate) facts: Facts,
+    pub(crate) stop: Option<Stop>,
+    /// That of this process alone, as are the kernels.
+    pub(crate) machine: Option<Machine>,
+    pub(crate) kernels: Vec<Entry>,
+    pub(crate) validation: Option<Review>,
+    pub(crate) test: Option<Review>,
+    #[serde(skip)]
+    pub(crate) history: Vec<EpochMetrics>,
+    #[serde(skip)]
+    folder: Option<PathBuf>,
+}
+
+impl Record {
+    /// The record in a run folder. The run may still be going on.
+    pub fn read(folder: impl AsRef<Path>) -> Result<Self> {
+        let folder = folder.as_ref();
+        folder.read_dir().in_file(folder)?;
+        let path = folder.join(METRICS);
+        if !path.exists() {
+            let cause = format!("holds no {METRICS}: it is no run folder, or no epoch is done yet");
+            return Err(Error::file(folder, cause));
+        }
+        let text = std::fs::read_to_string(&path).in_file(&path)?;
+        let lines = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+        let history: Vec<_> = lines.into_iter().collect::<Result<_, _>>().in_file(&path)?;
+        if history.is_empty() {
+            return Err(Error::file(&path, "holds no epoch"));
+        }
+        let stored = match (Self::stored_in(folder)?, folder.join(CHECKPOINT)) {
+            (Some(stored), _) => stored,
+            (None, checkpoint) if checkpoint.exists() => {
+                Self { facts: facts::in_checkpoint(&checkpoint)?, ..Self::default() }
+            }
+            (None, _) => Self::default(),
+        };
+        Ok(Self { history, folder: Some(folder.to_owned()), ..stored })
+    }
+
+    /// Where its page belongs, if the run has a folder.
+    pub fn page_path(&self) -> Option<PathBuf> {
+        self.folder.as_ref().map(|folder| folder.join(PAGE))
+    }
+
+    fn stored_in(folder: &Path) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Header {
+            format_version: u64,
+        }
+
+        let path = folder.join(RECORD);
+        if !path.exists() {
+            return Ok(None);
+        }
+        let text = std::fs::read_to_string(&path).in_file(&path)?;
+        let text = text.trim_start_matches('\u{feff}');
+        let damaged = |cause: &dyn std::fmt::Display| {
+            Error::file(&path, format!("is damaged ({cause}): remove it to go on without it"))
+        };
+        let Header { format_version } = serde_json::from_str(text).map_err(|e| damaged(&e))?;
+        if format_version > VERSION {
+            let cause = format!(
+                "is of format version {format_version}, from a newer mobigrad: this one reads \
+                 version {VERSION}"
+            );
+            return Err(Error::file(&path, cause));
+        }
+        let record: Self = serde_json::from_str(text).map_err(|cause| damaged(&cause))?;
+        if !record.validation.iter().chain(&record.test).all(Review::is_possible) {
+            return Err(damaged(&"it counts a class that it does not name"));
+        }
+        Ok(Some(record))
+    }
+
+    /// Measures the machine, and takes over what `folder` has kept of the epochs in `progress`.
+    pub(super) fn start(
+        facts: Facts,
+        folder: Option<&RunFolder>,
+        progress: &Progress,
+    ) -> Result<Self> {
+        let folder = folder.map(|folder| folder.path().to_owned());
+        let earlier = folder.as_deref().filter(|_| !progress.history.is_empty());
+        let earlier = earlier.map(Self::stored_in).transpose()?.flatten().unwrap_or_default();
+        // A kill can come between the checkpoint and the record.
+        let best_epoch = progress.best().map(|best| best.epoch);
+        let validation = earlier.validation.filter(|review| Some(review.epoch) == best_epoch);
+        let machine = match earlier.machine.filter(|_| progress.stop.is_some()) {
+            Some(machine) => machine,
+            None => glance()?,
+        };
+        Ok(Self {
+            format_version: VERSION,
+            facts,
+            machine: Some(machine),
+            validation,
+            folder,
+            ..earlier
+        })
+    }
+
+    /// The FMA peak of this process's threads.
+    pub(super) fn peak_gflops_per_s(&self) -> f64 {
+        self.machine.as_ref().map_or(f64::NAN, |machine| machine.fma_gflops_per_s)
+    }
+
+    /// Replaces the kernels with those of the latest epoch.
+    pub(super) fn set_kernels(&mut self, ledger: &Ledger) {
+        self.kernels = ledger.entries();
+    }
+
+    /// Keeps what the best epoch made of the validation images.
+    pub(super) fn set_validation(&mut self, epoch: usize, result: &Evaluation, data: &dyn Dataset) {
+        self.validation = Some(Review::new(epoch, result, data, self.validation.as_ref()));
+    }
+
+    /// The same for the test images.
+    pub(super) fn set_test(&mut self, epoch: usize, result: &Evaluation, data: &dyn Dataset) {
+        self.test = Some(Review::new(epoch, result, data, None));
+    }
+
+    /// Catches up with `progress`, and writes the record to its folder if it has one.
+    pub(super) fn publish(&mut self, progress: &Progress) -> Result<()> {
+        self.history.extend_from_slice(&progress.history[self.history.len()..]);
+        self.stop = progress.stop;
+        let Some(path) = self.folder.as_ref().map(|folder| folder.join(RECORD)) else {
+            return Ok(());
+        };
+        write_atomically(&path, &serde_json::to_vec(self).in_file(&path)?)
+    }
+}
+
+fn glance() -> Result<Machine> {
+    Ok(Machine {
+        simd: crate::kernels::Simd::detect()?.name().to_owned(),
+        threads: rayon::current_num_threads(),
+        fma_gflops_per_s: Machine::measure_fma(Duration::from_millis(25))?,
+        read_gb_per_s: 0.0,
+        memory_gb_per_s: 0.0,
+    })
+}
