@@ -36,6 +36,15 @@ impl Error {
         Self::File { path: path.as_ref().to_owned(), cause: cause.to_string() }
     }
 
+    /// Puts advice after the message.
+    pub(crate) fn advising(self, advice: impl Display) -> Self {
+        match self {
+            Self::Invalid(message) => Self::Invalid(format!("{message}. {advice}")),
+            Self::File { path, cause } => Self::File { path, cause: format!("{cause}. {advice}") },
+            other => other,
+        }
+    }
+
     /// Puts the name of the layer or op at fault before the message.
     pub(crate) fn within(self, place: &str) -> Self {
         match self {

@@ -39,6 +39,7 @@ pub mod optim;
 pub mod report;
 mod tape;
 mod tensor;
+mod text;
 pub mod train;
 
 pub use error::{Error, Result};

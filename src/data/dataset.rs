@@ -1,8 +1,11 @@
+use std::path::Path;
+
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Augmentation, Batches};
 use crate::Tensor;
 use crate::error::{Result, ensure, invalid};
+use crate::model::Preprocessing;
 
 /// Labelled inputs of one shape. Implement it to train on data of your own.
 pub trait Dataset: Sync {
@@ -37,6 +40,16 @@ pub trait Dataset: Sync {
             "this data set has no random crop or colour jitter: switch them off, or use a `Source`"
         );
         self.read(index, to)
+    }
+
+    /// The file that input `index` came from, by which reports name it.
+    fn path(&self, _index: usize) -> Option<&Path> {
+        None
+    }
+
+    /// What made the inputs from images. Reports undo it to show them in their own colours.
+    fn preprocessed_by(&self) -> Option<&Preprocessing> {
+        None
     }
 
     /// A hash of the inputs, by which a resumed run notices that they have changed.

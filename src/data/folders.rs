@@ -1,5 +1,6 @@
 //! Data sets with a folder for each class.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -19,10 +20,7 @@ const EXTENSIONS: &str = "jpg jpeg jpe jfif png webp bmp gif tif tiff heic heif 
 pub(super) fn open(root: &Path) -> Result<Source> {
     let (mut findings, mut splits) = (Findings::default(), [const { Vec::new() }; 3]);
     let children = entries(root, 1, &mut findings);
-    let split_of = |child: &DirEntry| {
-        split_named(child.file_name().to_str()?).filter(|_| child.file_type().is_dir())
-    };
-    if children.iter().any(|child| split_of(child) == Some(0)) {
+    if is_split_up(&children)? {
         for child in children {
             let Some(split) = split_of(&child) else {
                 findings.ignored.push(child.into_path());
@@ -42,10 +40,39 @@ pub(super) fn open(root: &Path) -> Result<Source> {
     } else {
         splits[0] = labelled(children, &mut findings);
     }
-    if splits[0].is_empty() {
+    if splits.iter().all(Vec::is_empty) {
         return Err(no_classes(root));
     }
     Source::from_files(splits, findings)
+}
+
+fn split_of(child: &DirEntry) -> Option<usize> {
+    split_named(child.file_name().to_str()?).filter(|_| child.file_type().is_dir())
+}
+
+/// Whether the folders among `children` are splits and not classes. A class can be called `train`.
+fn is_split_up(children: &[DirEntry]) -> Result<bool> {
+    let is_folder = |entry: &&DirEntry| entry.file_type().is_dir();
+    let (splits, others): (Vec<_>, Vec<_>) =
+        children.iter().filter(is_folder).partition(|child| split_of(child).is_some());
+    let folders_in = |split: &DirEntry| -> HashSet<_> {
+        let entries = entries(split.path(), 1, &mut Findings::default());
+        entries.iter().filter(is_folder).map(|folder| folder.file_name().to_owned()).collect()
+    };
+    if let Some(train) = splits.iter().find(|split| split_of(split) == Some(0))
+        && (others.len() < 2 || !folders_in(train).is_empty())
+    {
+        return Ok(true);
+    }
+    for split in splits {
+        let classes = folders_in(split);
+        if let Some(class) = others.iter().find(|other| classes.contains(other.file_name())) {
+            let (class, advice) = (class.path().display(), "move those into train/");
+            let cause = format!("is a split, and lies beside classes such as {class}: {advice}");
+            return Err(Error::file(split.path(), cause));
+        }
+    }
+    Ok(others.is_empty())
 }
 
 fn no_classes(folder: &Path) -> Error {
@@ -89,7 +116,12 @@ fn is_image(file: &DirEntry) -> bool {
         let mut start = [0; 16];
         let read =
             std::fs::File::open(file.path()).and_then(|mut file| file.read_exact(&mut start));
-        read.is_ok() && image::guess_format(&start).is_ok_and(|format| format.reading_enabled())
+        // To the guess, any text that starts with "BM" is a bitmap.
+        let is_text =
+            start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+        read.is_ok()
+            && !is_text
+            && image::guess_format(&start).is_ok_and(|format| format.reading_enabled())
     };
     file.file_type().is_file()
         && (EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known))
@@ -108,6 +140,10 @@ fn entries(folder: &Path, depth: usize, findings: &mut Findings) -> Vec<DirEntry
     {
         match entry {
             Ok(entry) => entries.push(entry),
+            // The filter sees no broken link, such as the one with which Emacs locks a file.
+            Err(error)
+                if error.depth() > 0
+                    && error.path().and_then(Path::file_name).is_some_and(is_litter) => {}
             Err(error) => {
                 let cause = error
                     .io_error()

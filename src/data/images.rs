@@ -89,8 +89,16 @@ impl Dataset for Images {
         if augmentation.jitter {
             augment::jitter(picture.to_mut(), &mut rng);
         }
-        picture.normalise(preprocessing, to);
+        preprocessing.normalize(&picture.with_channels(preprocessing.channels()), to);
         Ok(())
+    }
+
+    fn path(&self, index: usize) -> Option<&Path> {
+        Images::path(self, index)
+    }
+
+    fn preprocessed_by(&self) -> Option<&Preprocessing> {
+        Some(&self.preprocessing)
     }
 
     fn fingerprint(&self) -> Result<u64> {

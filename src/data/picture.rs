@@ -2,7 +2,7 @@ use std::borrow::Cow;
 
 use ndarray::ArrayView3;
 
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::model::{Interpolation, Preprocessing};
 
 /// An upright grey or RGB image with 8 bits a channel.
@@ -33,7 +33,8 @@ impl Picture {
             "an image has shape {:?}, and must be [rows, columns, 1 or 3]",
             pixels.shape()
         );
-        Ok(Self { size: [rows, columns], channels, bytes: pixels.iter().copied().collect() })
+        let bytes = pixels.as_standard_layout().as_slice().expect("standard layout").to_vec();
+        Ok(Self { size: [rows, columns], channels, bytes })
     }
 
     /// The pixels, as `[rows, columns, channels]`.
@@ -45,13 +46,15 @@ impl Picture {
     /// It as a model takes it: resized, cropped to its centre, and with the model's channels.
     pub fn fitted(&self, preprocessing: &Preprocessing) -> Result<Self> {
         check_preprocessing(preprocessing)?;
-        let (reduced, channels) = (self.reduced(preprocessing)?, preprocessing.channels());
-        let bytes = reduced.centre(preprocessing)?.with_channels(channels).into_owned();
-        Ok(Self { size: preprocessing.size, channels, bytes })
+        let mut fitted = self.reduced(preprocessing)?.centre(preprocessing)?.into_owned();
+        if let Cow::Owned(bytes) = fitted.with_channels(preprocessing.channels()) {
+            (fitted.bytes, fitted.channels) = (bytes, preprocessing.channels());
+        }
+        Ok(fitted)
     }
 
     /// Its bytes, with grey repeated if there are to be more `channels`.
-    fn with_channels(&self, channels: usize) -> Cow<'_, [u8]> {
+    pub(super) fn with_channels(&self, channels: usize) -> Cow<'_, [u8]> {
         if self.channels < channels {
             self.bytes.iter().flat_map(|&grey| [grey; 3]).collect()
         } else {
@@ -108,27 +111,12 @@ impl Picture {
         if size == self.size && region.size == size.map(|side| side as f64) {
             return Ok(Cow::Borrowed(self));
         }
-        let bytes = vec![0; size[0] * size[1] * self.channels];
+        let len = size[0] * size[1] * self.channels;
+        let bytes =
+            bytemuck::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory { bytes: len })?;
         let mut resized = Self { size, channels: self.channels, bytes };
         resample(self, region, &mut resized, interpolation)?;
         Ok(Cow::Owned(resized))
-    }
-
-    /// Writes its values as the model takes them.
-    pub(super) fn normalise(&self, preprocessing: &Preprocessing, to: &mut [f32]) {
-        // A whole number of pixels and of vectors.
-        const RUN: usize = 48;
-        let Preprocessing { mean, std, .. } = preprocessing;
-        let scales: [f32; RUN] = std::array::from_fn(|at| (255.0 * std[at % std.len()]).recip());
-        let shifts: [f32; RUN] =
-            std::array::from_fn(|at| -mean[at % std.len()] / std[at % std.len()]);
-        for (to, from) in to.chunks_mut(RUN).zip(self.with_channels(mean.len()).chunks(RUN)) {
-            for ((to, &from), (scale, shift)) in
-                to.iter_mut().zip(from).zip(scales.iter().zip(&shifts))
-            {
-                *to = f32::from(from) * scale + shift;
-            }
-        }
     }
 }
 

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::decode::read_reduced;
 use super::folders::images_under;
 use super::{Findings, Picture};
-use crate::error::{Error, InFile, Result, invalid};
+use crate::error::{Error, InFile, Result};
 use crate::model::{Classifier, Prediction};
 
 impl Classifier {
@@ -30,7 +30,9 @@ impl Classifier {
                 .extend(found.is_empty().then(|| Error::file(path, "holds no images")));
             files.extend(found);
         }
-        let (mut files, batch) = (files.into_iter(), 16 * rayon::current_num_threads());
+        // Enough to keep the threads decoding, unless the model's input is huge.
+        let batch = (2 * self.batch()).min(16) * rayon::current_num_threads();
+        let mut files = files.into_iter();
         let batches = std::iter::from_fn(move || {
             (files.len() > 0).then(|| self.predict_batch(files.by_ref().take(batch).collect(), top))
         });
@@ -46,10 +48,13 @@ impl Classifier {
         let read =
             |file: &PathBuf| read_reduced(file, preprocessing)?.fitted(preprocessing).in_file(file);
         let pictures: Vec<_> = files.par_iter().with_max_len(1).map(read).collect();
-        let views: Vec<_> = pictures.iter().flatten().map(Picture::view).collect();
-        let images = ndarray::stack(Axis(0), &views).map_err(|cause| invalid!("{cause}"));
-        let mut predictions =
-            images.and_then(|images| self.predict(images.view(), top)).map(Vec::into_iter);
+        let readable: Vec<_> = pictures.iter().flatten().map(Picture::view).collect();
+        let predict = |views| {
+            let images = ndarray::stack(Axis(0), views).expect("they were fitted to one shape");
+            self.predict(images.view(), top)
+        };
+        let parts: Result<Vec<_>> = readable.chunks(self.batch()).map(predict).collect();
+        let mut predictions = parts.map(|parts| parts.into_iter().flatten());
         let result = |(file, picture): (PathBuf, Result<Picture>)| {
             picture?;
             let top = predictions.as_mut().in_file(&file)?.next().unwrap_or_default();

@@ -103,8 +103,9 @@ impl Source {
         splits: [Vec<(PathBuf, String)>; 3],
         findings: Findings,
     ) -> Result<Self> {
-        let first = splits.iter().find(|files| !files.is_empty()).into_iter().flatten();
-        let names: std::collections::BTreeSet<_> = first.map(|(_, class)| class).collect();
+        let naming = if splits[0].is_empty() { &splits[..] } else { &splits[..1] };
+        let names: std::collections::BTreeSet<_> =
+            naming.iter().flatten().map(|(_, class)| class).collect();
         let classes: Vec<_> = names.into_iter().cloned().collect();
         let [train, validation, test] = splits.map(|files| {
             let examples =

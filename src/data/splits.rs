@@ -124,10 +124,18 @@ impl Source {
         let mut examples =
             [test, validation].into_iter().find(|split| !split.is_empty()).unwrap_or(train);
         let places: HashMap<_, _> = classes.iter().zip(0..).collect();
-        let by_number = is_numbered && !names.iter().all(|name| places.contains_key(name));
+        let knows_names = names.iter().all(|name| places.contains_key(name));
+        let are_numbers = |names: &[String]| names.iter().all(|name| name.parse::<u32>().is_ok());
+        // A label that is a number finds the model's class of that name, or else of that place.
+        let by_name_of_number = is_numbered && are_numbers(classes);
+        let by_place = is_numbered && !knows_names && are_numbers(&names);
         for Example { label, .. } in &mut examples {
-            let name = &names[*label];
-            let place = if by_number { Some(*label) } else { places.get(name).copied() };
+            let name = &if by_name_of_number { label.to_string() } else { names[*label].clone() };
+            let place = if by_place && !by_name_of_number {
+                Some(*label)
+            } else {
+                places.get(name).copied()
+            };
             *label = place.filter(|&place| place < classes.len()).ok_or_else(|| {
                 let some = &classes[..classes.len().min(10)];
                 invalid!(

@@ -3,8 +3,11 @@ use std::path::Path;
 use ndarray::{Array2, ArrayView1, ArrayView4, Axis};
 use serde::Serialize;
 
-use super::{Architecture, Description, TensorReader, download, imagenet_classes, load_weights};
-use crate::error::{Result, ensure, invalid};
+use super::{
+    Architecture, Description, Intensity, TensorReader, download, imagenet_classes, load_weights,
+};
+use crate::error::{Error, Result, ensure, invalid};
+use crate::kernels::memory::Pool;
 use crate::nn::Layer;
 use crate::{Runtime, Tensor};
 
@@ -28,6 +31,7 @@ pub struct Classifier {
     model: Box<dyn Layer>,
     description: Description,
     runtime: Runtime,
+    inputs: Pool,
 }
 
 /// One class that an image may belong to.
@@ -41,34 +45,21 @@ pub struct Prediction {
     pub probability: f32,
 }
 
-/// A channel of a pixel: a `u8` from 0 to 255, or an `f32` from 0 to 1.
-pub trait Intensity: Copy + Into<f32> {
-    /// The value of full brightness.
-    const FULL: f32;
-}
-
-impl Intensity for u8 {
-    const FULL: f32 = 255.0;
-}
-
-impl Intensity for f32 {
-    const FULL: f32 = 1.0;
-}
-
 impl Classifier {
     /// Wraps a model whose parameters have values.
     pub fn new(model: impl Layer + 'static, description: Description) -> Result<Self> {
         description.check()?;
-        Ok(Self { model: Box::new(model), description, runtime: Runtime::new(0) })
+        let (runtime, inputs) = (Runtime::new(0), Pool::new(16 << 20));
+        Ok(Self { model: Box::new(model), description, runtime, inputs })
     }
 
     /// Loads the saved model at this path, or the ImageNet model of this hub name, such as
     /// `timm/mobilenetv2_100.ra_in1k`.
     pub fn open(path_or_name: impl AsRef<Path>) -> Result<Self> {
         let path = path_or_name.as_ref();
-        match path.to_str().filter(|name| name.starts_with("timm/") && !path.exists()) {
-            Some(name) => Self::from_hub(name),
-            None => Self::from_reader(TensorReader::open(path)?),
+        match TensorReader::open(path) {
+            Err(missing) if !path.exists() => Self::from_hub(path, missing),
+            reader => Self::from_reader(reader?),
         }
     }
 
@@ -98,16 +89,18 @@ impl Classifier {
         Self::new(network, description)
     }
 
-    fn from_hub(name: &str) -> Result<Self> {
-        let found = Architecture::built_in().find(|model| model.pretrained() == Some(name));
-        let architecture = found.ok_or_else(|| {
-            let known: Vec<_> = Architecture::built_in()
-                .filter_map(|model| model.pretrained().map(str::to_owned))
-                .collect();
-            invalid!("{name} is neither a file nor one of the hub models {}", known.join(", "))
-        })?;
+    /// `missing` is the error of opening `name` as a file.
+    fn from_hub(name: &Path, missing: Error) -> Result<Self> {
+        let mut models: Vec<_> = Architecture::built_in()
+            .filter_map(|model| Some((model.pretrained()?.to_owned(), model)))
+            .collect();
+        let Some(at) = models.iter().position(|(known, _)| name == Path::new(known)) else {
+            let known: Vec<_> = models.into_iter().map(|(known, _)| known).collect();
+            return Err(missing.advising(format!("The hub models are {}", known.join(", "))));
+        };
+        let (name, architecture) = models.swap_remove(at);
         let network = architecture.build()?;
-        load_weights(&network, download(name)?)?;
+        load_weights(&network, download(&name)?)?;
         Self::new(network, Description::new(&architecture, imagenet_classes()))
     }
 
@@ -121,15 +114,20 @@ impl Classifier {
         &*self.model
     }
 
+    /// How many images go through the model together. The larger they are, the fewer.
+    pub fn batch(&self) -> usize {
+        let [rows, columns] = self.description.preprocessing.size;
+        PIXELS_AT_ONCE.div_ceil(rows * columns)
+    }
+
     /// The `[batch, classes]` logits of `[batch, rows, columns, channels]` images that are resized
     /// and cropped, but not normalised.
     pub fn logits<T: Intensity>(&self, images: ArrayView4<T>) -> Result<Array2<f32>> {
         let (given, classes) = (images.shape(), self.description.classes.len());
-        let needed @ [batch, rows, columns, _] =
-            self.description.preprocessing.batch_shape(given[0]);
+        let needed @ [batch, ..] = self.description.preprocessing.batch_shape(given[0]);
         ensure!(given == needed, "the images have shape {given:?}, and the model takes {needed:?}");
         let mut logits = Vec::new();
-        for part in images.axis_chunks_iter(Axis(0), PIXELS_AT_ONCE.div_ceil(rows * columns)) {
+        for part in images.axis_chunks_iter(Axis(0), self.batch()) {
             let input = self.runtime.infer().input(self.normalize(part)?);
             let output = self.model.forward(input)?.tensor()?;
             self.description.check_logits(output.shape(), part.len_of(Axis(0)))?;
@@ -161,15 +159,10 @@ impl Classifier {
             given == channels,
             "the images have {given} channels, and the model takes {channels}"
         );
-        // Over a whole row of pixels the loop vectorises, whatever the number of channels.
-        let [mean, std] = [&preprocessing.mean, &preprocessing.std]
-            .map(|values| values.repeat(images.len_of(Axis(2))));
-        let (images, mut values) = (images.as_standard_layout(), Vec::with_capacity(images.len()));
-        for row in images.as_slice().expect("standard layout").chunks(mean.len().max(1)) {
-            let row = row.iter().zip(&mean).zip(&std);
-            values.extend(row.map(|((&value, mean), std)| (value.into() / T::FULL - mean) / std));
-        }
-        Tensor::new(images.shape(), values)
+        let mut input = Tensor::from_pool(&self.inputs, images.shape())?;
+        let images = images.as_standard_layout();
+        preprocessing.normalize(images.as_slice().expect("standard layout"), input.as_mut_slice());
+        Ok(input)
     }
 
     fn rank(&self, logits: ArrayView1<f32>, top: usize) -> Vec<Prediction> {
@@ -189,7 +182,8 @@ impl Classifier {
 fn description_in(reader: &TensorReader) -> Result<Description> {
     Description::in_file(reader)?.ok_or_else(|| {
         reader.fault(
-            "the file holds weights alone, with no architecture, class names or preprocessing",
+            "the file holds weights alone or a checkpoint, with no architecture, class names or \
+             preprocessing: a run's saved model is its model.safetensors",
         )
     })
 }

@@ -10,18 +10,20 @@ mod network;
 mod onnx;
 mod preprocessing;
 mod reader;
+mod version;
 mod weights;
 mod writer;
 
 pub use architecture::Architecture;
-pub(crate) use atomic::write_atomically;
-pub use classifier::{Classifier, Intensity, Prediction};
+pub(crate) use atomic::{write_atomically, write_unsynced};
+pub use classifier::{Classifier, Prediction};
 pub use description::{Description, imagenet_classes, save_model};
 pub use hub::download;
 pub use network::Network;
 pub use onnx::export_onnx;
-pub use preprocessing::{Interpolation, Preprocessing};
+pub use preprocessing::{Intensity, Interpolation, Preprocessing};
 pub(crate) use reader::TensorReader;
+pub(crate) use version::check_version;
 pub use weights::{load_weights, save_weights};
 pub(crate) use writer::TensorWriter;
 

@@ -5,6 +5,20 @@ use crate::error::{Result, ensure};
 /// The most rows or columns of a model's input.
 pub(super) const MAX_SIDE: usize = 16_384;
 
+/// A channel of a pixel: a `u8` from 0 to 255, or an `f32` from 0 to 1.
+pub trait Intensity: Copy + Into<f32> {
+    /// The value of full brightness.
+    const FULL: f32;
+}
+
+impl Intensity for u8 {
+    const FULL: f32 = 255.0;
+}
+
+impl Intensity for f32 {
+    const FULL: f32 = 1.0;
+}
+
 /// The filter that resizes an image. Both are antialiased.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -47,6 +61,19 @@ impl Preprocessing {
     /// The shape of `batch` inputs: `[batch, rows, columns, channels]`.
     pub fn batch_shape(&self, batch: usize) -> [usize; 4] {
         [batch, self.size[0], self.size[1], self.channels()]
+    }
+
+    /// Writes `pixels`, whose channels are adjacent, as the model takes them.
+    pub(crate) fn normalize<T: Intensity>(&self, pixels: &[T], to: &mut [f32]) {
+        // Over 16 pixels the loop is a whole number of vectors, whatever the number of channels.
+        let channels = self.mean.iter().zip(&self.std).cycle().take(16 * self.channels());
+        let (scales, shifts): (Vec<_>, Vec<_>) =
+            channels.map(|(mean, std)| ((T::FULL * std).recip(), -mean / std)).unzip();
+        for (to, from) in to.chunks_mut(scales.len()).zip(pixels.chunks(scales.len())) {
+            for (((to, &from), scale), shift) in to.iter_mut().zip(from).zip(&scales).zip(&shifts) {
+                *to = from.into() * scale + shift;
+            }
+        }
     }
 
     /// Fails if a field has a value that cannot work.

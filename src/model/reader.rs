@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::layout::Arrangement;
-use super::{FORMAT_VERSION, METADATA_KEY};
-use crate::error::{Error, InFile, Result, ensure, invalid};
+use super::{FORMAT_VERSION, METADATA_KEY, check_version};
+use crate::error::{Error, InFile, Result, invalid};
 use crate::kernels::Simd;
 use crate::kernels::memory::{Buffer, Pool};
 use crate::nn::{Module, name_parameters};
@@ -38,6 +38,12 @@ pub(crate) struct TensorReader<'a> {
 
 impl<'a> TensorReader<'a> {
     pub fn open(path: &Path) -> Result<Self> {
+        if path.is_dir() {
+            return Err(Error::file(
+                path,
+                "is a folder: give a file, such as a run's model.safetensors",
+            ));
+        }
         let file = std::fs::File::open(path).in_file(path)?;
         Ok(Self { path: Some(path.to_owned()), ..Self::new(Box::new(file)).in_file(path)? })
     }
@@ -148,20 +154,28 @@ impl<'a> TensorReader<'a> {
 
 /// The header, and where the tensors start. It accounts for every byte of the file.
 fn read_header(stream: &mut dyn Stream) -> Result<(Metadata, u64), Box<dyn std::error::Error>> {
-    let mut prefix = [0; 8];
-    stream.read_exact(&mut prefix)?;
+    let (mut prefix, len) = ([0; 8], stream.seek(SeekFrom::End(0))?);
+    stream.rewind()?;
+    stream.read_exact(&mut prefix).map_err(|_| format!("it has only {len} bytes"))?;
     let header_len = u64::from_le_bytes(prefix);
     if header_len > MAX_HEADER_BYTES {
-        return Err("it has no header (PyTorch's .pt and .pth files need converting first)".into());
+        return Err(format!(
+            "it does not start with a header of at most {MAX_HEADER_BYTES} bytes (PyTorch's .pt and \
+             .pth files need converting first)"
+        )
+        .into());
+    }
+    if header_len > len - 8 {
+        return Err(format!("it has {len} bytes, and ends within its header").into());
     }
     let mut text = Vec::new();
     (&mut *stream).take(header_len).read_to_end(&mut text)?;
     let header: Metadata = serde_json::from_slice(&text)?;
     let needed = (8 + header_len).saturating_add(header.data_len() as u64);
-    match stream.seek(SeekFrom::End(0))? {
-        len if len == needed => Ok((header, 8 + header_len)),
-        len => Err(format!("it has {len} bytes, and its header describes {needed}").into()),
+    if len != needed {
+        return Err(format!("it has {len} bytes, and its header describes {needed}").into());
     }
+    Ok((header, 8 + header_len))
 }
 
 fn parse_metadata(text: &str) -> Result<Map<String, Value>> {
@@ -169,11 +183,7 @@ fn parse_metadata(text: &str) -> Result<Map<String, Value>> {
         serde_json::from_str(text).map_err(|cause| invalid!("its metadata is damaged: {cause}"))?;
     let version = metadata.get("format_version").and_then(Value::as_u64);
     let version = version.ok_or_else(|| invalid!("its metadata has no format version"))?;
-    ensure!(
-        version <= FORMAT_VERSION,
-        "it has format version {version}, newer than the {FORMAT_VERSION} that this mobigrad reads: \
-         update mobigrad"
-    );
+    check_version(version, FORMAT_VERSION)?;
     Ok(metadata)
 }
 

@@ -49,7 +49,7 @@ impl Arguments {
                 &self.reading.loading(),
                 &mut progress,
             )?;
-            let evaluation = evaluate(classifier.model(), &images, 32, progress);
+            let evaluation = evaluate(classifier.model(), &images, classifier.batch(), progress);
             drop(reporter);
             eprint!("{}", findings_text(&findings));
             evaluation

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
+use mobigrad::Result;
 use mobigrad::model::{Classifier, export_onnx};
-use mobigrad::{Error, Result};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -22,9 +22,6 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         let classifier = Classifier::open(&self.model)?;
-        if self.onnx.extension().is_some_and(|extension| extension == "safetensors") {
-            return Err(Error::file(&self.onnx, "is a name for a saved model: end it in .onnx"));
-        }
         export_onnx(classifier.model(), classifier.description(), &self.onnx)
     }
 }

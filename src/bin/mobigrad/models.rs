@@ -39,7 +39,6 @@ impl Arguments {
         for column in table.column_iter_mut().skip(1).take(3) {
             column.set_cell_alignment(CellAlignment::Right);
         }
-        println!("{}", if self.json { lines.join("\n") } else { table.trim_fmt() });
-        Ok(())
+        crate::options::print(&(if self.json { lines.join("\n") } else { table.trim_fmt() } + "\n"))
     }
 }

@@ -8,8 +8,9 @@ use toml::Spanned;
 use super::values::{Count, Each, Rate, Ratio};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::model::preprocessing::MAX_SIDE;
-use crate::model::{Interpolation, Preprocessing};
+use crate::model::{Interpolation, Preprocessing, check_version};
 use crate::nn::Activation;
+use crate::text::{check_len, line_at};
 
 const VERSION: u64 = 1;
 pub const MAX_BYTES: u64 = 1 << 20;
@@ -116,17 +117,19 @@ impl ModelFile {
     pub fn parse(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
-            version: Spanned<u64>,
+            version: Spanned<Count<0, { i32::MAX as usize }>>,
         }
 
-        check_len(text.len() as u64)?;
-        let at = |span: Range<usize>| move |error: Error| error.within(&line_of(text, span.start));
+        check_len(text.len() as u64, MAX_BYTES)?;
+        let at = |span: Range<usize>| {
+            move |error: Error| error.within(&line_at(text.as_bytes(), span.start))
+        };
         let located = |error: toml::de::Error| {
             at(error.span().unwrap_or_default())(invalid!("{}", error.message()))
         };
         // A newer file may have keys that we do not know, and its version is the thing to report.
         let Versioned { version } = toml::from_str(text).map_err(located)?;
-        check_version(*version.get_ref()).map_err(at(version.span()))?;
+        check_version(version.get_ref().0 as u64, VERSION).map_err(at(version.span()))?;
 
         let file: Self = toml::from_str(text).map_err(located)?;
         file.preprocessing().map_err(at(file.input.span()))?;
@@ -217,25 +220,7 @@ pub fn kernel_or_3(kernel: Option<Kernel>) -> usize {
     kernel.map_or(3, |kernel| kernel.0)
 }
 
-pub fn check_len(bytes: u64) -> Result<()> {
-    ensure!(bytes <= MAX_BYTES, "a model file is TOML text of at most {MAX_BYTES} bytes");
-    Ok(())
-}
-
 fn check_odd(key: &str, kernel: usize) -> Result<()> {
     ensure!(kernel % 2 == 1, "`{key}` is {kernel}, and a convolution's must be odd");
     Ok(())
-}
-
-fn check_version(version: u64) -> Result<()> {
-    ensure!(version > 0, "versions start at 1");
-    ensure!(
-        version <= VERSION,
-        "version {version} is newer than the {VERSION} that this mobigrad reads: update mobigrad"
-    );
-    Ok(())
-}
-
-fn line_of(text: &str, offset: usize) -> String {
-    format!("line {}", 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count())
 }

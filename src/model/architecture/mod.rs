@@ -4,11 +4,10 @@ mod file;
 mod layers;
 mod values;
 
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use file::{MAX_BYTES, MAX_CHANNELS, MAX_CLASSES, ModelFile, check_len};
+use file::{MAX_BYTES, MAX_CHANNELS, MAX_CLASSES, ModelFile};
 use serde::{Deserialize, Serialize};
 
 use super::{Network, Preprocessing};
@@ -72,12 +71,10 @@ impl Architecture {
             return Self::parse(name, text);
         }
         let names = BUILT_IN.map(|(name, _)| name).join(", ");
-        let file = std::fs::File::open(path).map_err(|cause| {
-            Error::file(path, format!("{cause}. The built-in models are {names}"))
-        })?;
-        file.metadata().in_file(path).and_then(|file| check_len(file.len()).in_file(path))?;
-        // A pipe has no length.
-        let text = std::io::read_to_string(file.take(MAX_BYTES + 1)).in_file(path)?;
+        let advice = format!("A model is a TOML file, or one of {names}");
+        let file = std::fs::File::open(path).in_file(path);
+        let text = file.and_then(|file| crate::text::read(file, MAX_BYTES).in_file(path));
+        let text = text.map_err(|error| error.advising(advice))?;
         Self::parse(&path.file_stem().unwrap_or_default().to_string_lossy(), &text).in_file(path)
     }
 

@@ -12,6 +12,8 @@ pub struct Builder {
     pub graph: Graph,
     /// The layer that new names start with.
     pub layer: Arc<str>,
+    /// The first layer with a value that is NaN.
+    pub spoilt: Option<Arc<str>>,
 }
 
 impl Builder {
@@ -34,6 +36,9 @@ impl Builder {
     pub fn floats(&mut self, values: ArrayViewD<f32>) -> String {
         let ordered = values.as_standard_layout();
         let ordered = ordered.as_slice().expect("standard layout").iter();
+        if ordered.clone().fold(false, |found, value| found | value.is_nan()) {
+            self.spoilt.get_or_insert_with(|| self.layer.clone());
+        }
         self.initializer(values.shape(), FLOAT, ordered.flat_map(|x| x.to_le_bytes()).collect())
     }
 

@@ -43,6 +43,9 @@ pub fn lower(trace: &Trace, scaling: &Preprocessing, [input, output]: [&str; 2])
     }
     let logits = lowering.value(trace.output)?;
     lowering.onnx.op("Identity", &[&logits]);
+    if let Some(layer) = &lowering.onnx.spoilt {
+        return Err(invalid!("a weight or statistic is NaN").within(layer));
+    }
     let mut graph = lowering.onnx.graph;
     graph.node.last_mut().expect("just added").output = output.to_owned();
     Ok(graph)

@@ -13,8 +13,8 @@ use proto::{Model, OperatorSet, Property, ValueInfo};
 use serde_json::json;
 use trace::Trace;
 
-use super::{Description, Preprocessing, write_atomically};
-use crate::error::{Result, ensure};
+use super::{Description, Preprocessing, TensorReader, write_atomically};
+use crate::error::{Error, Result, ensure};
 use crate::nn::Layer;
 
 const OPSET: i64 = 17;
@@ -25,7 +25,7 @@ const FORMAT_VERSION: u64 = 1;
 const INPUT: &str = "images";
 const OUTPUT: &str = "logits";
 
-/// Writes a model made of built-in ops as ONNX, atomically.
+/// Writes a model made of built-in ops as ONNX, atomically. It never replaces a file of weights.
 ///
 /// The graph takes `images`, which are `[batch, channels, rows, columns]` floats from 0 to 1 in a
 /// batch of any size. It normalises them, and gives `logits`. Batch norms are folded. The metadata
@@ -35,8 +35,12 @@ pub fn export_onnx(
     description: &Description,
     path: impl AsRef<Path>,
 ) -> Result<()> {
+    let path = path.as_ref();
+    if path.is_file() && TensorReader::open(path).is_ok() {
+        return Err(Error::file(path, "holds weights, which would be lost: give another name"));
+    }
     let bytes = encode(model, description).map_err(|error| error.within("cannot export"))?;
-    write_atomically(path.as_ref(), &bytes)
+    write_atomically(path, &bytes)
 }
 
 fn encode(model: &dyn Layer, description: &Description) -> Result<Vec<u8>> {
