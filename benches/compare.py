@@ -8,6 +8,8 @@ else ~/.cache/mobigrad-peers. Each figure is the best of a side's rounds, and ea
 import argparse
 import os
 
+import compare_breadth
+import compare_commands
 import compare_kernels
 import compare_steps
 from contenders import HELD_TO_AVX2
@@ -21,12 +23,16 @@ TABLES = {
     "inference": (compare_steps.inference, [2], 1),
     "memory": (compare_steps.memory, [2], 1),
     "evenness": (compare_steps.evenness, [2], 2),
+    "breadth": (compare_breadth.library, [2], 0.01),
+    "scaling": (compare_breadth.scaling, [2], 0.01),
+    "commands": (compare_commands.commands, [2], 0),
+    "rust": (compare_steps.rust_peers, [2], 2),
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)} (default: all)")
 parser.add_argument("--threads", type=int, help="this thread count alone")
-parser.add_argument("--only", help="these shapes or models alone, separated by commas")
+parser.add_argument("--only", help="these shapes, models or ops alone, separated by commas")
 parser.add_argument("--rounds", type=int, default=2, help="turns that each side gets")
 parser.add_argument("--seed", type=int, default=0, help="draws the random shapes")
 parser.add_argument("--avx2", action="store_true", help="hold mobigrad and PyTorch to AVX2")

@@ -14,6 +14,7 @@ from contenders import (
     json_lines,
     print_header,
     print_row,
+    rust_peer,
     verdict,
 )
 
@@ -97,6 +98,18 @@ def example(threads: int, options: Namespace) -> None:
     print_row(*cells("train_mobilenet", ours, theirs, peak))
     for peer in peers:
         peer.close()
+
+
+def rust_peers(threads: int, options: Namespace) -> None:
+    case = {"model": "mobilenet_mini", "size": 28, "batch": 64, "infer": False}
+    title = f"Training {label(case)}, threads: {threads}."
+    print_header(title, "Library", "Images/s", "mobigrad's lead")
+    names = ["burn", "candle"]
+    sides = [partial(rust_peer, name, threads, options.seconds) for name in names]
+    sides.append(partial(our_step, threads, case | {"seconds": options.seconds}))
+    rates = [result["images_per_s"] for result in race([*sides], options.rounds)]
+    for name, rate in zip([*names, "mobigrad"], rates, strict=True):
+        print_row(name, f"{rate:.0f}", f"{rates[-1] / rate:.1f}x")
 
 
 def inference(threads: int, options: Namespace) -> None:

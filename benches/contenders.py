@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+PEERS = Path(os.environ.get("MOBIGRAD_PEERS", Path.home() / ".cache/mobigrad-peers"))
 PACKAGES = {"torch": ["torch", "timm", "onnx", "onnxruntime"], "tf": ["tensorflow-cpu"]}
 # With these a peer stops faulting pages in at every step. mobigrad gets no settings.
 AT_ITS_BEST = {
@@ -28,7 +29,7 @@ Record = dict[str, Any]
 
 def python_with(framework: str) -> Path:
     """The Python of a virtual environment that has `framework`, made on first use."""
-    home = Path(os.environ.get("MOBIGRAD_PEERS", Path.home() / ".cache/mobigrad-peers")) / framework
+    home = PEERS / framework
     python = home / "bin/python"
     module = PACKAGES[framework][-1].removesuffix("-cpu")
     if not any(home.glob(f"lib/*/site-packages/{module}")):
@@ -50,11 +51,11 @@ class Peer:
             text=True,
         )
 
-    def ask(self, request: Record) -> dict[str, float]:
+    def ask(self, request: Record, rest_s: float = 0.1) -> Record:
         assert self.process.stdin and self.process.stdout
         print(json.dumps(request), file=self.process.stdin, flush=True)
-        answer: dict[str, float] = json.loads(self.process.stdout.readline())
-        time.sleep(0.1)  # its threads spin for a moment
+        answer: Record = json.loads(self.process.stdout.readline())
+        time.sleep(rest_s)  # its threads spin for a moment
         return answer
 
     def close(self) -> None:
@@ -67,6 +68,18 @@ def built(*target: str) -> str:
     command = ["cargo", "build", "--quiet", "--message-format=json", *target]
     lines = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
     return str([path for line in lines if (path := json.loads(line).get("executable"))][-1])
+
+
+def rust_peer(name: str, threads: int, seconds: float) -> Record:
+    """One timing by the crate in `rust_peers/`, which is compiled for this very CPU."""
+    manifest, target = ROOT / "benches/rust_peers/Cargo.toml", PEERS / "rust"
+    command = ["cargo", "run", "--quiet", "--release", "--locked", f"--manifest-path={manifest}"]
+    env = {"RUSTFLAGS": "-C target-cpu=native", "RAYON_NUM_THREADS": str(threads)}
+    command += [f"--target-dir={target}", "--", name, str(seconds)]
+    answer: Record = json.loads(
+        subprocess.check_output(command, env=os.environ | AT_ITS_BEST | env)
+    )
+    return answer
 
 
 def json_lines(*command: object, cwd: str | None = None) -> list[Record]:
