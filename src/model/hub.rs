@@ -97,7 +97,11 @@ fn request(url: &str) -> Result<(String, Vec<u8>), Box<dyn std::error::Error>> {
     let answer = agent.head(url).config().max_redirects(0).build().call()?;
     let commit = answer.headers().get("x-repo-commit").and_then(|commit| commit.to_str().ok());
     let commit = commit.filter(|commit| is_word(commit)).ok_or("the server named no commit")?;
-    let bytes = agent.get(url).call()?.body_mut().with_config().limit(MAX_BYTES).read_to_vec()?;
+    let mut body = agent.get(url).call()?.into_body();
+    if body.content_length() > Some(MAX_BYTES) {
+        return Err("it is larger than 4 GiB, the limit for a download".into());
+    }
+    let bytes = body.with_config().limit(MAX_BYTES).read_to_vec()?;
     super::TensorReader::from_bytes(&bytes)?;
     Ok((commit.to_owned(), bytes))
 }

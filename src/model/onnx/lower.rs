@@ -110,6 +110,7 @@ impl Lowering<'_> {
             // Only `add` and `multiply` read one, and ONNX's broadcast for themselves.
             "broadcast" => inputs[0].to_owned(),
             "add" => onnx.op("Add", inputs),
+            "subtract" => onnx.op("Sub", inputs),
             "multiply" => onnx.op("Mul", inputs),
             "concat" => {
                 let axis = if rank == 4 { 1 } else { rank - 1 };

@@ -47,6 +47,7 @@ fn encode(model: &dyn Layer, description: &Description) -> Result<Vec<u8>> {
     description.check()?;
     let Description { architecture, classes, preprocessing } = description;
     let mut trace = Trace::of(model, description)?;
+    check_len(trace.constant_bytes())?;
     fold::fold_batch_norms(&mut trace)?;
     let mut graph = lower::lower(&trace, preprocessing, [INPUT, OUTPUT])?;
 
@@ -78,7 +79,11 @@ fn encode(model: &dyn Layer, description: &Description) -> Result<Vec<u8>> {
             .map(|(key, value)| Property { key: key.into(), value: value.to_string() })
             .into(),
     };
-    let len = file.encoded_len();
-    ensure!(len < 1 << 31, "the model takes {len} bytes, and an ONNX file holds under 2 GiB");
+    check_len(file.encoded_len())?;
     Ok(file.encode_to_vec())
+}
+
+fn check_len(len: usize) -> Result<()> {
+    ensure!(len < 1 << 31, "the model takes {len} bytes, and an ONNX file holds under 2 GiB");
+    Ok(())
 }

@@ -51,6 +51,13 @@ impl Trace {
         Ok(Self { shapes: shapes.collect(), steps, output, reads })
     }
 
+    /// The size of the parameters and constants that the output depends on.
+    pub fn constant_bytes(&self) -> usize {
+        let steps = self.steps.iter().zip(&self.reads).skip(1);
+        let constants = steps.filter(|&(step, &reads)| reads > 0 && step.inputs.is_empty());
+        constants.map(|(step, _)| size_of::<f32>() * step.shape.iter().product::<usize>()).sum()
+    }
+
     /// The values of a step that is a parameter or a constant.
     pub fn known(&self, id: usize) -> Result<Option<Tensor>> {
         match &self.steps[id].detail {
