@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use image::{Rgb, RgbImage};
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 pub const CLASSES: [&str; 3] = ["=1+1", "green, \"leafy\"", "sky"];
 
-const MODEL: &str = r#"
+pub const MODEL: &str = r#"
 version = 1
 classes = 3
 activation = "relu"
@@ -53,6 +53,20 @@ impl Workspace {
         workspace
     }
 
+    /// A copy of the files that 0.1.0 wrote, in place of the usual ones.
+    pub fn stored() -> Self {
+        let workspace = Self(tempfile::tempdir().unwrap());
+        let from = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/version1");
+        for entry in walkdir::WalkDir::new(&from).into_iter().map(Result::unwrap) {
+            let to = workspace.0.path().join(entry.path().strip_prefix(&from).unwrap());
+            if entry.file_type().is_file() {
+                std::fs::create_dir_all(to.parent().unwrap()).unwrap();
+                std::fs::copy(entry.path(), to).unwrap();
+            }
+        }
+        workspace
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -61,9 +75,17 @@ impl Workspace {
         std::fs::read(self.path(name)).unwrap()
     }
 
+    /// A program to run here, with `hub/` as the hub's cache and no downloads.
+    pub fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(name);
+        command.current_dir(self.0.path());
+        command.env("HF_HUB_CACHE", self.path("hub")).env("HF_HUB_OFFLINE", "1");
+        command
+    }
+
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_mobigrad"));
-        command.args(arguments.split_whitespace()).current_dir(self.0.path());
+        let mut command = self.program(env!("CARGO_BIN_EXE_mobigrad"));
+        command.args(arguments.split_whitespace());
         command
     }
 
@@ -80,6 +102,13 @@ impl Workspace {
     pub fn succeed(&self, arguments: &str) -> String {
         let [stdout, _] = self.run(arguments, 0);
         stdout
+    }
+
+    /// The message of a command that fails.
+    #[track_caller]
+    pub fn fail(&self, arguments: &str) -> String {
+        let [_, stderr] = self.run(arguments, 1);
+        stderr
     }
 }
 
