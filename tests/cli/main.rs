@@ -5,4 +5,10 @@
 mod commands;
 #[cfg(unix)]
 mod interruptions;
+#[cfg(all(target_os = "linux", feature = "hub"))]
+mod limits;
+#[cfg(unix)]
+mod manual;
+mod mistakes;
+mod stored;
 mod workspace;

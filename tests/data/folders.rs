@@ -34,9 +34,12 @@ fn litter_is_neither_an_image_nor_a_class() {
     let classes = numbered("cat", 2).chain(numbered("dog", 2));
     let litter = ["__MACOSX/cat/1.png", ".ipynb_checkpoints/1.png", "cat/.ipynb_checkpoints/1.png"];
     let folder = folder_of(classes.chain(litter.map(String::from)));
-    for name in [".DS_Store", "cat/.DS_Store", "cat/._1.jpg", "dog/Thumbs.db", "dog/notes.txt"] {
+    for name in [".DS_Store", "cat/.DS_Store", "cat/._1.jpg", "dog/Thumbs.db"] {
         write(folder.path().join(name), "no image at all, however it is named");
     }
+    write(folder.path().join("dog/notes.txt"), "BMW 0.25 0.5 0.75 1.0\n");
+    #[cfg(unix)]
+    std::os::unix::fs::symlink("nowhere", folder.path().join("dog/.#notes.txt")).unwrap();
     let data = load(folder.path(), &Loading::default()).unwrap();
     assert_eq!(data.train.classes(), ["cat", "dog"]);
     assert_eq!([data.train.class_counts(), data.validation.class_counts()], [[1, 1]; 2]);
@@ -73,6 +76,22 @@ fn classes_match_by_name_between_splits() {
     assert_eq!((data.validation.labels(), data.test.unwrap().labels()), (&[2][..], &[1][..]));
     let folder = folder_of(names.into_iter().chain(["val/doe/1.png"]));
     assert_fails(Source::open(folder.path()), &["\"doe\"", "no training images"]);
+}
+
+#[test]
+fn a_class_can_have_the_name_of_a_split() {
+    let classes = |names: &[&str]| Ok(Source::open(folder_of(names).path())?.classes().to_vec());
+    assert_eq!(
+        classes(&["bus/1.png", "car/1.png", "train/1.png"]).unwrap(),
+        ["bus", "car", "train"]
+    );
+    assert_eq!(classes(&["control/1.png", "test/1.png"]).unwrap(), ["control", "test"]);
+    assert_eq!(classes(&["val/cat/1.png", "test/dog/1.png"]).unwrap(), ["cat", "dog"]);
+    assert_fails(
+        classes(&["cat/1.png", "dog/1.png", "val/cat/1.png"]),
+        &["val: is a split", "train/"],
+    );
+    assert_fails(classes(&["train/1.png", "test1/1.png"]), &["no folders of images"]);
 }
 
 #[test]

@@ -92,6 +92,22 @@ fn the_bundled_data_is_the_start_of_fashion_mnist() {
     assert_eq!(data.validation.labels()[..6], [9, 2, 1, 1, 6, 1]);
 }
 
+#[test]
+fn numbered_labels_match_a_model_s_classes_only_where_that_has_a_meaning() {
+    let labels = |source: Source, classes: &str| {
+        let classes: Vec<_> = classes.split(' ').map(String::from).collect();
+        let (input, loading) = (Preprocessing::plain([28, 28], 1), Loading::default());
+        let (images, _) = source.load_for_scoring(&classes, &input, &loading, |_, _| Ok(()))?;
+        Ok(images.labels()[..2].to_vec())
+    };
+    let bundled = || Source::fashion_mnist().unwrap();
+    assert_eq!(labels(bundled(), "9 8 7 6 5 4 3 2 1 0").unwrap(), [0, 7]);
+    assert_fails(labels(bundled(), "a b c d e f g h i j"), &["no class \"Ankle boot\""]);
+    assert_fails(labels(open(&[]).unwrap(), "1 2"), &["no class \"0\""]);
+    #[cfg(feature = "images")]
+    assert_eq!(labels(open(&[]).unwrap(), "cat dog").unwrap(), [0, 1]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 64, rng_seed: prop::test_runner::RngSeed::Fixed(0), ..ProptestConfig::default() })]
 

@@ -17,6 +17,8 @@ fn a_table_is_read_as_people_save_it() {
         rows.to_owned(),
         format!("\u{feff}Filename, Class\n\n{rows},\n").replace('\n', "\r\n"),
         "id;label;path\n1;cat;a.png\n2; cat ;b.png\n3;café;more/c.png\n4;café;d, e.png".to_owned(),
+        format!("Pets, 2026\nsorted by kind\n\npath,label\n{rows}"),
+        format!("sep=,\npath,label\n{}", rows.replace('/', "\\")),
         "a.png\tcat\nb.png\tcat\nmore/c.png\tcafé\nd, e.png\tcafé".to_owned(),
     ];
     for form in forms {
@@ -36,7 +38,7 @@ fn a_split_column_is_followed() {
 
 #[test]
 fn a_fault_is_named_with_its_line() {
-    let cases: [(&[u8], &[&str]); 9] = [
+    let cases: [(&[u8], &[&str]); 10] = [
         (b"", &["list.csv", "first line"]),
         (b"path,label\n", &["no images"]),
         (b"path,label\na.png,cat\nb.png,\n", &["line 3", "label is missing"]),
@@ -44,7 +46,8 @@ fn a_fault_is_named_with_its_line() {
         (b"path,label\nd, e.png,cat\n", &["line 2", "3 cells"]),
         (b"path,label\na.png,cat\na.png,dog\n", &["line 3", "\"dog\"", "\"cat\""]),
         (b"path,label,split\na.png,cat,dev\n", &["line 2", "\"dev\""]),
-        (b"path,label\na.png,caf\xe9\n", &["UTF-8"]),
+        (b"path,label\na.png,caf\xe9\n", &["line 2 is not UTF-8"]),
+        (b"path,label\na,cat\nb,dog\n", &["none of its images exists", "its own folder"]),
         (b"path,label\na.png,cat\ngone.png,dog\n", &["gone.png"]),
     ];
     for (text, words) in cases {

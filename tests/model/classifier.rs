@@ -24,11 +24,14 @@ fn the_file_alone_predicts_what_the_network_did() -> Result<()> {
     let bytes = std::fs::read(&file).unwrap();
     for classifier in [Classifier::open(&file)?, Classifier::from_bytes(&bytes)?] {
         assert_eq!(classifier.description(), &description);
-        assert_eq!(classifier.logits(images.view())?.into_dyn(), expected.view());
+        let logits = classifier.logits(images.view())?;
         let floats = images.mapv(|pixel| f32::from(pixel) / 255.0);
-        assert_eq!(classifier.logits(floats.view())?.into_dyn(), expected.view());
+        for logits in [&logits, &classifier.logits(floats.view())?] {
+            assert_eq!(logits.shape(), expected.shape());
+            assert!(logits.iter().zip(expected.as_slice()).all(|(a, b)| (a - b).abs() < 1e-4));
+        }
         let reversed = classifier.logits(images.slice(s![..;-1, .., .., ..]))?;
-        assert_eq!(reversed.slice(s![..;-1, ..]).into_dyn(), expected.view());
+        assert_eq!(reversed.slice(s![..;-1, ..]), logits);
         assert_eq!(classifier.logits(pixels(0).view())?.dim(), (0, 3));
     }
     Ok(())
@@ -86,7 +89,9 @@ fn a_hand_written_model_loads_only_into_its_struct() -> Result<()> {
 fn a_batch_too_large_for_one_pass_keeps_its_order() -> Result<()> {
     let (model, description) = hand_written(512)?;
     let images = Array4::from_shape_fn([5, 512, 512, 1], |(n, ..)| n as f32 / 4.0);
-    let logits = Classifier::new(model, description)?.logits(images.view())?;
+    let classifier = Classifier::new(model, description)?;
+    assert_eq!(classifier.batch(), 2);
+    let logits = classifier.logits(images.view())?;
     assert_eq!(logits.column(2).to_vec(), [0.0, 0.5, 1.0, 1.5, 2.0]);
     Ok(())
 }

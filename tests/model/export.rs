@@ -2,7 +2,7 @@
 
 use mobigrad::model::{Description, Preprocessing, export_onnx};
 use mobigrad::ndarray::Array2;
-use mobigrad::nn::Layer;
+use mobigrad::nn::{Layer, Module};
 use mobigrad::{Result, Var};
 use prost::Message;
 use tempfile::NamedTempFile;
@@ -27,6 +27,15 @@ struct Graph {
 struct Node {
     #[prost(string, tag = "4")]
     op: String,
+}
+
+#[test]
+fn a_weight_that_is_nan_is_not_exported() -> Result<()> {
+    let ((network, description), folder) = (small(3, 0)?, tempfile::tempdir().unwrap());
+    network.select("blocks.1.0.bn2.running_var")?[0].set(mobigrad::ndarray::arr1(&[-1.0; 16]))?;
+    let result = export_onnx(&network, &description, folder.path().join("model.onnx"));
+    assert_fails(result, &["blocks.1.0.conv_dw", "NaN"]);
+    Ok(())
 }
 
 #[test]
