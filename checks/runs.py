@@ -3,6 +3,7 @@
 kills PHOTOS     kills a fine-tuning run at 20 moments, and compares it with one left alone
 predict PHOTOS   compares `predict` on ImageNet weights with timm's own pipeline
 loading          measures memory and waiting on 100,000 small images and 200 large photos
+long             compares memory and step time at the start and the end of 20,250 steps
 """
 
 import argparse
@@ -119,16 +120,31 @@ def loading(binary: Path, scratch: Path) -> bool:
     return passed
 
 
+def long(binary: Path, scratch: Path) -> bool:
+    options = "--width 0.25 --batch 8 --epochs 27 --threads 1".split()  # 750 steps an epoch
+    lines = json_lines(binary, "train", "--out", scratch / "run", *options)
+    # The fastest of several epochs is the one that other work disturbed least.
+    early, late = (
+        min(line["seconds"] for line in part) / 750 for part in (lines[1:7], lines[-6:])
+    )
+    first, last = (lines[index]["peak_memory_mb"] for index in (1, -1))
+    print(f"a step: {1e3 * early:.2f} ms, then {1e3 * late:.2f} ms")
+    print(f"peak memory: {first:.1f} MB, then {last:.1f} MB")
+    return bool(late < 1.1 * early and last < first + 3)
+
+
 def main() -> bool:
     formatter = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
-    parser.add_argument("check", choices=["kills", "predict", "loading"])
+    parser.add_argument("check", choices=["kills", "predict", "loading", "long"])
     parser.add_argument("photos", type=Path, nargs="?", help="a folder of class folders")
     parser.add_argument("--binary", type=Path, default=Path("target/debug/mobigrad"))
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if args.check == "loading":
             return loading(args.binary, Path(scratch))
+        if args.check == "long":
+            return long(args.binary, Path(scratch))
         if args.photos is None:
             parser.error(f"{args.check} needs a folder of photos")
         if args.check == "kills":

@@ -60,6 +60,7 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 #[doc = include_str!("../docs/cost-model.md")]
 #[doc = include_str!("../docs/custom-ops.md")]
 #[doc = include_str!("../docs/export.md")]
+#[doc = include_str!("../docs/from-pytorch.md")]
 #[doc = include_str!("../docs/kernels.md")]
 #[doc = include_str!("../docs/layers.md")]
 #[doc = include_str!("../docs/model-files.md")]

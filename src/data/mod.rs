@@ -1,7 +1,7 @@
 //! Data sets, decoding, augmentation and batches.
 //!
 //! A [`Source`] lists labelled images. [`Source::load`] decodes them once into [`Splits`], each a
-//! [`Dataset`], which [`Batches`] turns into tensors. `docs/data.md` has the layouts and limits.
+//! [`Dataset`], which [`Batches`] turns into tensors. `docs/data.md` has the layouts.
 //!
 //! ```
 //! use mobigrad::data::{Dataset, Loading, Source};
