@@ -72,9 +72,8 @@ type Raw<V> = <V as Isa>::F32;
 impl Vector for Avx2Isa {
     const REGISTERS: usize = 16;
 
-    common!(with_avx2, "avx", ymm_reg, [__m256, __m256i], _mm256_stream_ps, |value, picks| {
-        _mm256_permutevar8x32_ps(value, picks)
-    });
+    common!(with_avx2, "avx", ymm_reg, [__m256, __m256i], _mm256_stream_ps, |value, picks|
+        _mm256_permutevar8x32_ps(value, picks));
 
     #[inline(always)]
     fn zip(self, a: Floats<Self>, b: Floats<Self>) -> [Floats<Self>; 2] {
