@@ -8,9 +8,6 @@ use std::ops::Range;
 
 use super::simd::{LINE, Vector};
 
-/// The pace is this much faster than needed, because a block's slots are only an estimate.
-const HASTE: f32 = 1.2;
-
 /// `count` pieces of a tensor, each `len` floats long and `pitch` floats after the last.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Region {
@@ -143,7 +140,7 @@ impl Traffic {
         };
         let slots_left =
             self.last_slots[0].min(self.last_slots[1]).saturating_sub(self.slots).max(1);
-        let pace = HASTE * (4 * self.floats_queued) as f32 / slots_left as f32;
+        let pace = (4 * self.floats_queued) as f32 / slots_left as f32;
         self.bytes_per_slot = (pace as usize + 1).min(4 * LINE);
         (self.at, self.bytes_left) = (tensor.wrapping_add(region.first), 4 * region.len);
         self.floats_queued -= region.len;

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use super::backprop_input::pack_transposed;
 use super::gather::Weights;
-use super::panels::Panels;
+use super::panels::{Panels, ROW_GRAIN};
 use super::patches::{Patches, Windows};
 use super::steps::{Blocking, Step};
 use super::tile::{Left, Right, multiply};
@@ -62,14 +62,14 @@ impl Accumulation {
         sums: Landing,
         traffic: &mut Traffic,
     ) {
-        for strip in pieces(0..left.rows.len(), self.panels.tile_rows) {
+        for strip in pieces(0..left.rows.len(), ROW_GRAIN) {
             let left = Left { rows: &left.rows[strip.clone()], ..left };
             for columns in &self.panels.columns {
                 let (start, vectors) = (right.at(0, columns.start), self.panels.vectors(columns));
                 let right = Right { start, pitch: right.pitch, vectors, bias: None };
                 let to = (&sums.of(strip.clone().into(), columns.start), vectors * V::LANES);
                 // SAFETY: the caller's promise.
-                unsafe { multiply(v, &left, &right, to, traffic) };
+                unsafe { multiply(v, (&left, self.panels.tile_rows), &right, to, traffic) };
             }
         }
     }

@@ -1,14 +1,14 @@
 //! The product of windows and a packed filter: the forward pass, and backprop-input.
 //!
-//! Loop order within a [step](super::steps): phases, strips of pixels, panels. Each tile goes to the
+//! Loop order within a [step](super::steps): phases, strips of pixels, panels. Each strip of a panel goes to the
 //! sink while it is in the first-level cache.
 
 use std::ops::Range;
 
-use super::panels::{MAX_ROWS, MAX_WIDTH, Panels};
+use super::panels::{MAX_WIDTH, Panels, STRIP_ROWS};
 use super::patches::{Patches, Targets, Windows};
 use super::steps::Blocking;
-use super::tile::{Left, Right, multiply};
+use super::tile::{Left, multiply};
 use crate::kernels::fusion::{PerChannel, Sink, Source, Sums, Tile, Writer};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split, pieces};
@@ -24,7 +24,7 @@ pub(super) struct Weights<'a> {
 }
 
 #[repr(align(64))]
-struct Results([f32; MAX_ROWS * MAX_WIDTH]);
+struct Results([f32; STRIP_ROWS * MAX_WIDTH]);
 
 impl Weights<'_> {
     /// Writes `left` times `panels` of the weights to the pixels `targets`.
@@ -46,38 +46,26 @@ impl Weights<'_> {
         let mut results = std::mem::MaybeUninit::<Results>::uninit();
         // SAFETY: only the field's address is taken.
         let start = unsafe { &raw mut (*results.as_mut_ptr()).0 }.cast();
-        let tile = Tile { start, pitch: MAX_WIDTH };
-        for strip in pieces(0..left.rows.len(), self.panels.tile_rows) {
-            let left = Left { rows: &left.rows[strip.clone()], ..left };
+        for strip in pieces(0..left.rows.len(), STRIP_ROWS) {
+            let left = (&Left { rows: &left.rows[strip.clone()], ..left }, self.panels.tile_rows);
             let first = targets.run(strip.clone());
             let direct = writer.direct().filter(|_| first.count == strip.len());
             for columns in &self.panels.columns[panels.clone()] {
-                let right = self.panels.packed(self.packed.as_ptr(), depth, columns);
-                let right =
-                    Right { bias: self.bias.map(|bias| bias.padded_from(columns.start)), ..right };
-                // SAFETY: the caller's promise and the assertion above. `multiply` fills the
-                // part of the tile that `put` reads.
-                unsafe {
-                    if let Some(landing) = direct {
-                        multiply(
-                            v,
-                            &left,
-                            &right,
-                            (&landing.of(first, columns.start), columns.len()),
-                            traffic,
-                        );
-                        continue;
-                    }
-                    multiply(v, &left, &right, (&tile.into(), right.pitch), traffic);
-                    let (mut run, mut done) = (first, 0);
-                    loop {
-                        writer.put(v, tile.from(done, 0), run, columns.clone(), traffic);
-                        done += run.count;
-                        if done == strip.len() {
-                            break;
-                        }
-                        run = targets.run(strip.start + done..strip.end);
-                    }
+                let mut right = self.panels.packed(self.packed.as_ptr(), depth, columns);
+                right.bias = self.bias.map(|bias| bias.padded_from(columns.start));
+                let tile = Tile { start, pitch: right.pitch };
+                let (to, width) = match direct {
+                    Some(landing) => (landing.of(first, columns.start), columns.len()),
+                    None => (tile.into(), right.pitch),
+                };
+                // SAFETY: the caller's promise and the assertion above.
+                unsafe { multiply(v, left, &right, (&to, width), traffic) };
+                let mut done = if direct.is_some() { strip.len() } else { 0 };
+                while done < strip.len() {
+                    let run = targets.run(strip.start + done..strip.end);
+                    // SAFETY: the caller's promise, and `multiply` filled these rows of the tile.
+                    unsafe { writer.put(v, tile.from(done, 0), run, columns.clone(), traffic) };
+                    done += run.count;
                 }
             }
         }

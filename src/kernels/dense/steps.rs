@@ -39,23 +39,21 @@ impl Blocking {
     /// For a product of `depth` by `panels`, which reads and writes `floats_per_pixel`.
     pub fn new(patches: &Patches, panels: &Panels, depth: usize, floats_per_pixel: usize) -> Self {
         let group = (GROUP_FLOATS / (depth * panels.columns[0].len()).max(1)).max(1);
-        let pixels = (CHUNK_FLOATS / floats_per_pixel / ROW_GRAIN).clamp(1, 8) * ROW_GRAIN;
-        let chunk = Self::units(patches, pixels);
+        let pixels = (CHUNK_FLOATS / floats_per_pixel / ROW_GRAIN).clamp(2, 8) * ROW_GRAIN;
+        let chunk = patches.block_units(pixels);
         let short = Self { block: chunk, chunk, grain: patches.block_units(MAX_ROWS), group };
         if group < panels.columns.len() { short.for_matrix(patches, usize::MAX) } else { short }
     }
 
-    /// Windows share what is staged, so twice as many fit.
-    fn units(patches: &Patches, pixels: usize) -> usize {
-        patches.block_units(if patches.is_banded() { 2 * pixels } else { pixels })
-    }
-
     /// The same with blocks that each pay for a pass over a matrix of `floats`.
     pub fn for_matrix(self, patches: &Patches, floats: usize) -> Self {
-        let pixels = if floats > 2 * CHUNK_FLOATS { LONG_BLOCK_PIXELS } else { ROW_GRAIN };
-        let block = self.block.max(Self::units(patches, pixels));
-        // A band is staged whole.
-        Self { block, chunk: if patches.is_banded() { block } else { self.chunk }, ..self }
+        let pixels = if floats > 2 * CHUNK_FLOATS { LONG_BLOCK_PIXELS } else { 0 };
+        if patches.is_banded() {
+            // A band is staged whole. Its windows share what is staged, so twice as many fit.
+            let block = patches.block_units(2 * pixels).max(self.block);
+            return Self { block, chunk: block, ..self };
+        }
+        Self { block: pixels.max(self.block), ..self }
     }
 
     /// The same with one step for each block, for work that cannot start on less.

@@ -1,11 +1,11 @@
 //! Sweeps over a tensor with so few channels that one pixel would leave most of a vector idle.
 //!
 //! A target row is taken as one run of floats, so a vector spans pixels. Which channel a lane holds
-//! repeats after a *period* of a few vectors. Each tap loads from a padded source row, and permutes
-//! the load into place.
+//! repeats after a *period* of a few vectors. One load from a padded source row serves several taps,
+//! each of which permutes it into place.
 //!
-//! Loop order: rows, blocks of periods, the vectors of a period, taps. A block's results, or its own
-//! values, stay in registers.
+//! Loop order: rows, blocks of periods, the vectors of a period, loads, taps. A block's loads, and
+//! its results or own values, stay in registers.
 
 use std::ops::Range;
 
@@ -29,7 +29,9 @@ pub(super) struct Narrow<'a> {
     advance: usize,
     /// For each vector of the period, the first source float that it reads.
     firsts: Vec<usize>,
-    /// For each float of the period, its lane in a load from there, as bits.
+    /// The most neighbouring taps that one load serves.
+    group: usize,
+    /// For each tap of a load and each float of the period, its lane in the load, as bits.
     picks: PerChannel,
     /// For each vector of the period, a vector for each packed tap.
     weights: PerChannel,
@@ -45,8 +47,13 @@ enum Half<'a> {
     Accumulate(*const f32, *mut f32),
 }
 
-/// A tap on a real row: its place among a vector's weights, and what it reads for position 0.
-type Tap = (usize, *const f32);
+/// Neighbouring taps on a real row.
+struct Load {
+    /// What the first reads for position 0.
+    start: *const f32,
+    /// Their places among a vector's weights, in floats.
+    taps: Range<usize>,
+}
 
 impl<'a> Narrow<'a> {
     /// The plan for `sweep`, if it is narrow and what each vector reads lies within one vector.
@@ -67,9 +74,10 @@ impl<'a> Narrow<'a> {
         };
         let firsts: Vec<usize> = (0..period).step_by(lanes).map(source).collect();
         let lane = |float: usize| source(float) - firsts[float / lanes];
-        if (0..period).any(|float| lane(float) >= lanes) {
-            return None;
-        }
+        let room = lanes.checked_sub((0..period).map(lane).max()? + 1)?;
+        let apart = sweep.geometry.columns.dilation.saturating_mul(inputs);
+        let group = sweep.geometry.columns.window.min(1 + room / apart);
+        let pick = |at: usize| f32::from_bits((lane(at % period) + at / period * apart) as u32);
         let weights: Vec<f32> = correlation.map_or_else(Vec::new, |how| {
             packed_indices(sweep, period).map(|index| how.packed[index]).collect()
         });
@@ -78,7 +86,8 @@ impl<'a> Narrow<'a> {
             sweep,
             period,
             advance: source(period),
-            picks: PerChannel::from_fn(period, |float| f32::from_bits(lane(float) as u32)),
+            group,
+            picks: PerChannel::from_fn(group * period, pick),
             firsts,
             weights: PerChannel::from_slice(&weights),
             bias: PerChannel::from_fn(period, |float| {
@@ -98,7 +107,7 @@ impl<'a> Narrow<'a> {
         let end = loaded + LIMIT * inputs + LINE;
         let margins = [LIMIT * inputs, end.saturating_sub(columns.sources * inputs)];
         let mut sliding = Rows::padded(sliding, columns.sources, cut.window(walks)[0], margins);
-        let (mut buffer, mut taps) = (Buffer::scratch(width * outputs), Vec::new());
+        let (mut buffer, mut loads) = (Buffer::scratch(width * outputs), Vec::new());
         let mut sums = Buffer::scratch(self.period * geometry.taps());
         sums.fill(0.0);
         let (tile, traffic) = (Tile::new(&mut buffer, outputs), &mut Traffic::new());
@@ -107,8 +116,8 @@ impl<'a> Narrow<'a> {
             let upcoming = Band { targets: band.end..band.end + height, positions: 0..width };
             self.sweep.announce(&upcoming, (&sliding, &halves), traffic);
             for target in band {
-                self.list_taps(target, &mut sliding, &mut taps);
-                let (span, taps) = (target * width..(target + 1) * width, &taps);
+                self.list_loads(target, &mut sliding, &mut loads);
+                let (span, loads) = (target * width..(target + 1) * width, &loads);
                 // SAFETY: the margins cover every load, the tile holds a row, and the row is this
                 // task's.
                 unsafe {
@@ -117,14 +126,14 @@ impl<'a> Narrow<'a> {
                         let own =
                             fixed.read(v, span.clone().into(), 0..outputs, tile, traffic).start;
                         let (sums, traffic) = (sums.as_mut_ptr(), &mut *traffic);
-                        outlined!(v, self.row(v, taps, Half::Accumulate(own, sums), traffic));
+                        outlined!(v, self.row(v, loads, Half::Accumulate(own, sums), traffic));
                     }
                     let Some((_, writer)) = &mut halves.correlation else { continue };
                     writer.open(v, span.clone());
                     let direct = writer.direct().map(|landing| landing.of(span.clone().into(), 0));
                     let to = &direct.unwrap_or(tile.into()).with_pitch(self.period);
                     let ahead = &mut *traffic;
-                    outlined!(v, self.row(v, taps, Half::Correlate(to), ahead));
+                    outlined!(v, self.row(v, loads, Half::Correlate(to), ahead));
                     if direct.is_none() {
                         writer.put(v, tile, span.into(), 0..outputs, traffic);
                     }
@@ -143,42 +152,54 @@ impl<'a> Narrow<'a> {
         }
     }
 
-    fn list_taps(&self, target: usize, sliding: &mut Rows, taps: &mut Vec<Tap>) {
+    fn list_loads(&self, target: usize, sliding: &mut Rows, loads: &mut Vec<Load>) {
         let Sweep { walks: [rows, columns], geometry, lanes, .. } = self.sweep;
-        let image = target / rows.targets;
-        taps.clear();
+        let (image, window) = (target / rows.targets, geometry.columns.window);
+        loads.clear();
         sliding.advance();
         for (tap, row) in rows.reads(target - image * rows.targets) {
             let (start, pitch) =
                 (sliding.locate(image * rows.sources + row), sliding.pitch as isize);
-            let places = (tap * geometry.columns.window..).zip(&columns.phases[0].taps);
-            taps.extend(
-                places.map(|(at, tap)| (at * lanes, start.wrapping_offset(tap.offset * pitch))),
-            );
+            loads.extend(pieces(0..window, self.group).map(|group| Load {
+                start: start.wrapping_offset(columns.phases[0].taps[group.start].offset * pitch),
+                taps: (tap * window + group.start) * lanes..(tap * window + group.end) * lanes,
+            }));
         }
     }
 
     #[inline(always)]
-    unsafe fn row<V: Vector>(&self, v: V, taps: &[Tap], half: Half, traffic: &mut Traffic) {
+    unsafe fn row<V: Vector>(&self, v: V, loads: &[Load], half: Half, traffic: &mut Traffic) {
         let (period, all) = (self.period, v.lanes(V::LANES));
         let len = self.sweep.walks[1].targets * self.sweep.geometry.out_channels;
-        let ahead = &mut traffic.lookahead(len.div_ceil(BLOCK * V::LANES) * taps.len(), 2);
+        let ahead = &mut traffic.lookahead(len.div_ceil(BLOCK * V::LANES) * loads.len(), 4);
         for first in (0..len.div_ceil(period)).step_by(BLOCK) {
             for vector in 0..self.firsts.len() {
                 let left = len.saturating_sub(first * period + vector * V::LANES);
                 // SAFETY: each block is cut to the floats that are left in the row.
                 unsafe {
                     if left >= (BLOCK - 1) * period + V::LANES {
-                        self.block::<V, BLOCK>(v, taps, half, ([first, vector], BLOCK, all), ahead);
+                        self.block::<V, BLOCK>(
+                            v,
+                            loads,
+                            half,
+                            ([first, vector], BLOCK, all),
+                            ahead,
+                        );
                         continue;
                     }
                     let whole = (left + period - V::LANES) / period;
                     if whole > 0 {
-                        self.block::<V, BLOCK>(v, taps, half, ([first, vector], whole, all), ahead);
+                        self.block::<V, BLOCK>(
+                            v,
+                            loads,
+                            half,
+                            ([first, vector], whole, all),
+                            ahead,
+                        );
                     }
                     if left > whole * period {
                         let last = ([first + whole, vector], 1, v.lanes(left - whole * period));
-                        self.block::<V, 1>(v, taps, half, last, ahead);
+                        self.block::<V, 1>(v, loads, half, last, ahead);
                     }
                 }
             }
@@ -190,7 +211,7 @@ impl<'a> Narrow<'a> {
     unsafe fn block<V: Vector, const MOST: usize>(
         &self,
         v: V,
-        taps: &[Tap],
+        loads: &[Load],
         half: Half,
         ([first, vector], count, lanes): ([usize; 2], usize, Lanes<V>),
         ahead: &mut Lookahead,
@@ -199,10 +220,10 @@ impl<'a> Narrow<'a> {
             (vector * V::LANES, self.advance, self.weights.padded_from(0));
         let (shift, first_tap) =
             (first * advance + self.firsts[vector], column * self.sweep.geometry.taps());
+        let (first_picks, period) = (self.picks.padded_from(column), self.period);
         // SAFETY: the caller's promise, and the weights and sums have every tap of every vector.
         unsafe {
-            let (picks, mut held) =
-                (self.picks.load(v, column), [[self.bias.load(v, column)]; MOST]);
+            let mut held = [[self.bias.load(v, column)]; MOST];
             if let Half::Accumulate(own, _) = half {
                 for (index, [value]) in held.iter_mut().enumerate() {
                     if index < count {
@@ -210,25 +231,32 @@ impl<'a> Narrow<'a> {
                     }
                 }
             }
-            for &(place, start) in taps {
+            for load in loads {
                 ahead.turn(v);
-                let (start, mut sum) = (start.add(shift), v.zero());
-                let weight = match half {
-                    Half::Correlate(_) => v.load(weights.add(first_tap + place)),
-                    Half::Accumulate(..) => v.zero(),
-                };
-                for (index, [value]) in held.iter_mut().enumerate() {
-                    let x = v.permute(v.load(start.add(index * advance)), picks);
-                    match half {
-                        Half::Correlate(_) => *value = v.pin(x.mul_add(weight, *value)),
-                        // What lies past the row's end may be a NaN, so it is left out.
-                        Half::Accumulate(..) if index < count => sum = x.mul_add(*value, sum),
-                        Half::Accumulate(..) => {}
-                    }
+                let mut loaded = [v.zero(); MOST];
+                for (index, value) in loaded.iter_mut().enumerate() {
+                    *value = v.load(load.start.add(shift + index * advance));
                 }
-                if let Half::Accumulate(_, sums) = half {
-                    let total = sums.add(first_tap + place);
-                    lanes.store(v.load(total) + sum, total);
+                let (mut tap, mut next_picks) = (first_tap + load.taps.start, first_picks);
+                while tap < first_tap + load.taps.end {
+                    let (picks, mut sum) = (v.load(next_picks), v.zero());
+                    let weight = match half {
+                        Half::Correlate(_) => v.load(weights.add(tap)),
+                        Half::Accumulate(..) => v.zero(),
+                    };
+                    for (index, [value]) in held.iter_mut().enumerate() {
+                        let x = v.permute(loaded[index], picks);
+                        match half {
+                            Half::Correlate(_) => *value = x.mul_add(weight, *value),
+                            // What lies past the row's end may be a NaN, so it is left out.
+                            Half::Accumulate(..) if index < count => sum = x.mul_add(*value, sum),
+                            Half::Accumulate(..) => {}
+                        }
+                    }
+                    if let Half::Accumulate(_, sums) = half {
+                        lanes.store(v.load(sums.add(tap)) + sum, sums.add(tap));
+                    }
+                    (tap, next_picks) = (tap + V::LANES, next_picks.wrapping_add(period));
                 }
             }
             if let Half::Correlate(to) = half {

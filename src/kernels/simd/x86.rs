@@ -72,8 +72,9 @@ type Raw<V> = <V as Isa>::F32;
 impl Vector for Avx2Isa {
     const REGISTERS: usize = 16;
 
-    common!(with_avx2, "avx", ymm_reg, [__m256, __m256i], _mm256_stream_ps, |value, picks|
-        _mm256_permutevar8x32_ps(value, picks));
+    common!(with_avx2, "avx", ymm_reg, [__m256, __m256i], _mm256_stream_ps, |value, picks| {
+        _mm256_permutevar8x32_ps(value, picks)
+    });
 
     #[inline(always)]
     fn zip(self, a: Floats<Self>, b: Floats<Self>) -> [Floats<Self>; 2] {
@@ -107,7 +108,7 @@ impl Vector for Avx512Isa {
         zmm_reg,
         [__m512, __m512i],
         _mm512_stream_ps,
-        |value, picks| { _mm512_permutexvar_ps(picks, value) }
+        |value, picks| _mm512_permutexvar_ps(picks, value)
     );
 
     #[inline(always)]
