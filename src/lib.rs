@@ -36,6 +36,7 @@ pub mod model;
 pub mod nn;
 pub mod ops;
 pub mod optim;
+mod ranks;
 pub mod report;
 mod tape;
 mod tensor;
@@ -44,6 +45,7 @@ pub mod train;
 
 pub use error::{Error, Result};
 pub use ndarray;
+pub use ranks::Ranks;
 pub use tape::{
     Gradients, Init, Launch, Ledger, Member, Mode, Parameter, Pass, Role, Runtime, Tape, Var,
 };
@@ -59,6 +61,7 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/cost-model.md")]
 #[doc = include_str!("../docs/custom-ops.md")]
+#[doc = include_str!("../docs/distributed.md")]
 #[doc = include_str!("../docs/export.md")]
 #[doc = include_str!("../docs/from-pytorch.md")]
 #[doc = include_str!("../docs/kernels.md")]

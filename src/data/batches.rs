@@ -1,13 +1,15 @@
+use std::ops::Range;
+
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 
 use super::{Augmentation, Dataset, augment};
-use crate::Tensor;
 use crate::error::{Result, ensure, invalid};
 use crate::kernels::memory::Pool;
 use crate::kernels::parallel;
 use crate::tape::mix_seed;
+use crate::{Ranks, Tensor};
 
 /// Some inputs of a data set, with their labels.
 #[derive(Clone, Debug)]
@@ -82,9 +84,33 @@ impl<'a> Batches<'a> {
 
     /// Batch number `index`.
     pub fn get(&self, index: usize) -> Result<Batch> {
+        self.gather(self.places(index)?)
+    }
+
+    /// The places in [`Self::order`] of batch number `index`.
+    pub(crate) fn places(&self, index: usize) -> Result<Range<usize>> {
         ensure!(self.size > 0, "the batch size is 0, and must be at least 1");
-        let members = self.order.chunks(self.size).nth(index);
-        let members = members.ok_or_else(|| invalid!("there is no batch {index}"))?;
+        ensure!(index < self.count(), "there is no batch {index}");
+        let start = index * self.size;
+        Ok(start..self.order.len().min(start.saturating_add(self.size)))
+    }
+
+    /// This rank's part of batch number `index`, if it gets one, after the place in [`Self::order`]
+    /// at which it starts. The parts of all ranks make up what [`Self::get`] gives.
+    pub(crate) fn share(&self, index: usize, ranks: Ranks) -> Result<Option<(usize, Batch)>> {
+        let whole = self.places(index)?;
+        // Mixing pairs neighbours, and a pair must stay on one rank.
+        let part = ranks.share(whole.len(), if self.mixes() { 2 } else { 1 });
+        let (start, end) = (whole.start + part.start, whole.start + part.end);
+        (start < end).then(|| Ok((start, self.gather(start..end)?))).transpose()
+    }
+
+    fn mixes(&self) -> bool {
+        self.augmentation.mixup || self.augmentation.cutmix
+    }
+
+    fn gather(&self, places: Range<usize>) -> Result<Batch> {
+        let members = &self.order[places];
         let shape = [vec![members.len()], self.data.shape()].concat();
         let labels: Vec<_> = members.iter().map(|&member| self.data.labels()[member]).collect();
         super::dataset::check_labels(&shape, &labels, self.data.classes().len())?;
@@ -100,8 +126,7 @@ impl<'a> Batches<'a> {
         });
         slots.into_iter().try_for_each(|(_, result)| result)?;
 
-        let mixes = self.augmentation.mixup || self.augmentation.cutmix;
-        let targets = mixes.then(|| self.mix(&mut images, members)).transpose()?;
+        let targets = self.mixes().then(|| self.mix(&mut images, members)).transpose()?;
         Ok(Batch { images, labels, targets })
     }
 

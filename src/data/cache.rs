@@ -30,6 +30,11 @@ impl Cache {
         Self { memory_left: loading.memory_bytes, disk_left: loading.disk_bytes, file: None }
     }
 
+    /// Whether a picture of `len` bytes would be kept.
+    pub fn has_room_for(&self, len: usize) -> bool {
+        len <= self.memory_left || len as u64 <= self.disk_left
+    }
+
     /// Keeps `picture` in the fastest place that has room. One with no `path` stays in memory.
     pub fn store(&mut self, picture: Picture, path: Option<&PathBuf>) -> Result<Stored> {
         let len = picture.bytes.len();

@@ -27,6 +27,7 @@ mod images;
 mod picture;
 #[cfg(feature = "images")]
 mod predict;
+mod sharing;
 mod source;
 mod splits;
 #[cfg(feature = "images")]

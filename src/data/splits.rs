@@ -3,14 +3,12 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 
-use rayon::prelude::*;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
 use super::cache::Cache;
 use super::images::Entry;
 use super::picture::check_preprocessing;
-use super::source::{Example, Item, read_reduced};
-use super::{Images, Source};
+use super::source::Example;
+use super::{Images, Source, sharing};
+use crate::Ranks;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::model::Preprocessing;
 use crate::tape::mix_seed;
@@ -72,6 +70,9 @@ pub struct Splits {
 impl Source {
     /// Decodes every image in parallel, and holds out a validation split if there is none.
     /// `progress` hears how many images of how many are done, and stops the work by failing.
+    ///
+    /// Under `mpirun` every [rank](Ranks) makes this call, decodes its share of the files, and gets
+    /// all the images.
     pub fn load(
         self,
         preprocessing: &Preprocessing,
@@ -88,8 +89,11 @@ impl Source {
         );
         let listed: BTreeSet<_> = train.iter().map(|example| example.label).collect();
 
-        let [mut train, mut validation, test] =
-            decode([train, validation, test], preprocessing, loading, &mut findings, progress)?;
+        let (ranks, splits) = (Ranks::current()?, [train, validation, test]);
+        let [mut train, mut validation, test] = ranks.together(|| {
+            sharing::check_listing(&splits, ranks)?;
+            decode((splits, ranks), preprocessing, loading, &mut findings, progress)
+        })?;
         let readable: BTreeSet<_> = train.iter().map(|entry| entry.label).collect();
         if let Some(&lost) = listed.difference(&readable).next() {
             return Err(invalid!("class {:?} has no readable training image", classes[lost]));
@@ -144,14 +148,15 @@ impl Source {
                 )
             })?;
         }
-        let [entries] = decode([examples], preprocessing, loading, &mut findings, progress)?;
+        let [entries] =
+            decode(([examples], Ranks::ALONE), preprocessing, loading, &mut findings, progress)?;
         ensure!(!entries.is_empty(), "there is no readable image to score");
         Ok((Images::new(entries, classes, preprocessing), findings))
     }
 }
 
 fn decode<const SPLITS: usize>(
-    splits: [Vec<Example>; SPLITS],
+    (splits, ranks): ([Vec<Example>; SPLITS], Ranks),
     preprocessing: &Preprocessing,
     loading: &Loading,
     findings: &mut Findings,
@@ -163,25 +168,12 @@ fn decode<const SPLITS: usize>(
     for (examples, entries) in splits.into_iter().zip(&mut decoded) {
         let mut examples = examples.into_iter();
         while examples.len() > 0 {
-            // A round at a time bounds what is decoded and not yet stored.
-            let round: Vec<_> = examples.by_ref().take(32 * rayon::current_num_threads()).collect();
+            let round: Vec<_> = examples.by_ref().take(sharing::round_len(ranks)).collect();
             done += round.len();
-            let reduce = |Example { item, label }| {
-                let (picture, path) = match item {
-                    Item::Pixels(picture) => (picture.reduced(preprocessing)?.into_owned(), None),
-                    Item::File(path) => (read_reduced(&path, preprocessing)?, Some(path)),
-                };
-                let hash = xxh3_64_with_seed(&picture.bytes, picture.size[0] as u64);
-                Ok((picture, path, hash, label))
-            };
-            for result in round.into_par_iter().with_max_len(1).map(reduce).collect::<Vec<_>>() {
+            for result in sharing::decode_round(&round, (preprocessing, &mut cache), ranks)? {
                 match result {
-                    Ok((picture, path, hash, label)) => {
-                        let stored = cache.store(picture, path.as_ref())?;
-                        entries.push(Entry { label, path, hash, stored });
-                    }
-                    Err(error @ Error::File { .. }) => findings.unreadable.push(error),
-                    Err(error) => return Err(error),
+                    Ok(entry) => entries.push(entry),
+                    Err(error) => findings.unreadable.push(error),
                 }
             }
             progress(done, total)?;

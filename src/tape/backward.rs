@@ -1,5 +1,6 @@
 //! The reverse sweep. Each node, with the buffers that it saved, is dropped as the sweep passes it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::value::per_image;
@@ -234,26 +235,50 @@ pub(super) fn already_swept() -> Error {
 }
 
 pub(super) fn sweep(tape: &Tape, root: usize) -> Result<Gradients> {
+    let mut gradients = Gradients::new(tape.0.engine.clone());
+    sweep_into(&mut gradients, (tape, root), 1.0, &mut |_, _| ())?;
+    Ok(gradients)
+}
+
+/// Hears of a parameter's gradient as soon as the sweep has nothing more to add to it.
+pub(crate) type Finished<'a> = &'a mut dyn FnMut(&Parameter, &Tensor);
+
+/// Adds the gradients of `weight` times the value at `root` to `gradients`.
+pub(super) fn sweep_into(
+    gradients: &mut Gradients,
+    (tape, root): (&Tape, usize),
+    weight: f32,
+    finished: Finished,
+) -> Result<()> {
     tape.settle()?;
     let mut nodes = tape.0.nodes.take().ok_or_else(already_swept)?;
     nodes.truncate(root + 1);
     let mut awaited: Vec<Awaited> = nodes.iter().map(|_| Awaited::default()).collect();
+    // A shared parameter has a leaf for each use, and the sweep reaches the earliest last.
+    let mut earliest_leaves = HashMap::new();
     for (id, node) in nodes.iter().enumerate().rev() {
         if id == root || awaited[id].readers > 0 {
             node.inputs.iter().flatten().for_each(|&input| awaited[input].readers += 1);
+            if let Rule::Leaf(parameter) = &node.rule {
+                earliest_leaves.insert(parameter.id(), id);
+            }
         }
     }
-    awaited[root].gradient = Some(Tensor::new(&nodes[root].site.shape, vec![1.0])?.into());
-    let mut gradients = Gradients::new(tape.0.engine.clone());
+    awaited[root].gradient = Some(Tensor::new(&nodes[root].site.shape, vec![weight])?.into());
     while let (Some(node), Some(Awaited { gradient, .. })) = (nodes.pop(), awaited.pop()) {
         let (Node { site, inputs, rule, .. }, Some(gradient)) = (node, gradient) else { continue };
         match rule {
-            Rule::Leaf(parameter) => gradients.add(parameter, gradient.into_plain(tape, &site)?)?,
+            Rule::Leaf(parameter) => {
+                let sum = gradients.add(parameter.clone(), gradient.into_plain(tape, &site)?)?;
+                if earliest_leaves.get(&parameter.id()) == Some(&nodes.len()) {
+                    finished(&parameter, sum);
+                }
+            }
             Rule::Op(rule) => {
                 let (site, inputs, nodes, awaited) = (&site, &inputs, &nodes, &mut awaited);
                 rule(gradient, &mut Backward { tape, site, inputs, nodes, awaited })?;
             }
         }
     }
-    Ok(gradients)
+    Ok(())
 }

@@ -1,8 +1,9 @@
 use std::collections::HashMap;
 
+use super::backward::{Finished, sweep_into};
 use super::runtime::Engine;
-use super::{Job, Parameter, Pass, Site, Var};
-use crate::error::{Result, ensure};
+use super::{Job, Parameter, Pass, Runtime, Site, Var};
+use crate::error::{Result, ensure, invalid};
 use crate::kernels::{Simd, elementwise, reduce};
 use crate::{Tensor, cost};
 
@@ -16,6 +17,30 @@ pub struct Gradients {
 impl Gradients {
     pub(super) fn new(engine: Engine) -> Self {
         Self { engine, entries: Vec::new(), places: HashMap::new() }
+    }
+
+    /// None yet.
+    pub(crate) fn none(runtime: &Runtime) -> Self {
+        Self::new(runtime.engine.clone())
+    }
+
+    /// Adds those of `weight` times `loss`, which has one element. The sweep uses its tape up.
+    pub(crate) fn add_those_of(
+        &mut self,
+        loss: &Var,
+        weight: f32,
+        finished: Finished,
+    ) -> Result<()> {
+        let root = loss.operand()?.node;
+        let root = root.ok_or_else(|| invalid!("the loss depends on no unfrozen parameter"))?;
+        sweep_into(self, (loss.tape(), root), weight, finished)
+    }
+
+    /// Adds a copy of `values` to the gradient of `parameter`.
+    pub(crate) fn add_values(&mut self, parameter: &Parameter, values: &[f32]) -> Result<()> {
+        let mut gradient = Tensor::from_pool(&self.engine.gradients, parameter.shape())?;
+        gradient.as_mut_slice().copy_from_slice(values);
+        self.add(parameter.clone(), gradient).map(drop)
     }
 
     /// The gradient of `parameter`, unless it is frozen or the loss does not depend on it.
@@ -57,7 +82,7 @@ impl Gradients {
         other
             .entries
             .into_iter()
-            .try_for_each(|(parameter, gradient)| self.add(parameter, gradient))
+            .try_for_each(|(parameter, gradient)| self.add(parameter, gradient).map(drop))
     }
 
     /// Multiplies the parameters' gradients by `factor`.
@@ -101,17 +126,20 @@ impl Gradients {
         self.engine.launch(&Site::default(), job, kernel)
     }
 
-    pub(super) fn add(&mut self, parameter: Parameter, gradient: Tensor) -> Result<()> {
+    /// Returns the sum.
+    pub(super) fn add(&mut self, parameter: Parameter, gradient: Tensor) -> Result<&Tensor> {
         let place = *self.places.entry(parameter.id()).or_insert(self.entries.len());
-        let Some((_, sum)) = self.entries.get_mut(place) else {
+        if place == self.entries.len() {
             self.entries.push((parameter, gradient));
-            return Ok(());
-        };
+            return Ok(&self.entries[place].1);
+        }
+        let sum = &mut self.entries[place].1;
         let job = Job::new("accumulate", Pass::Update, cost::elementwise(sum.len(), 0, 3));
         self.engine.launch(&Site::default(), job, |simd| {
             elementwise::update(simd, sum.as_mut_slice(), [gradient.as_slice()], |sum, [x]| {
                 sum + x
             });
-        })
+        })?;
+        Ok(sum)
     }
 }

@@ -2,7 +2,7 @@
 //! `GROUP/PARAMETER`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use serde::de::DeserializeOwned;
@@ -18,19 +18,36 @@ use crate::{Init, Parameter, Role, Tensor};
 impl Run<'_> {
     /// Readies the run folder, if there is one. Returns whether the run goes on from a checkpoint.
     pub fn open_folder(&mut self) -> Result<bool> {
-        let Some((folder, description)) = self.trainer.folder else { return Ok(false) };
-        // A model that cannot be saved should fail now, not after its first epoch.
-        description.writer(self.trainer.model)?;
-        self.identity = Identity::of(&self.trainer, description, [self.train, self.validation])?;
-        if !folder.prepare()? {
-            return Ok(false);
+        let (path, mut bytes) = (self.find_checkpoint()?, Vec::new());
+        if let Some(path) = &path {
+            let mut reader = TensorReader::open(path)?;
+            self.identity.check_against(&required(&reader, "identity")?).in_file(path)?;
+            self.restore(&mut reader)?;
+            if self.ranks.count() > 1 {
+                bytes = std::fs::read(path).in_file(path)?;
+            }
         }
-        self.restore(&folder.checkpoint_path())?;
+        // The other ranks need not see the folder.
+        let bytes = self.ranks.broadcast(0, bytes)?;
+        if path.is_none() {
+            if bytes.is_empty() {
+                return Ok(false);
+            }
+            self.restore(&mut TensorReader::from_bytes(&bytes)?)?;
+        }
         self.earlier_seconds = self.progress.elapsed_seconds;
         if !self.progress.history.is_empty() {
             self.publish(true)?;
         }
         Ok(true)
+    }
+
+    fn find_checkpoint(&mut self) -> Result<Option<PathBuf>> {
+        let Some((folder, description)) = self.trainer.folder else { return Ok(None) };
+        // A model that cannot be saved should fail now, not after its first epoch.
+        description.writer(self.trainer.model)?;
+        self.identity = Identity::of(&self.trainer, description, [self.train, self.validation])?;
+        Ok(folder.prepare()?.then(|| folder.checkpoint_path()))
     }
 
     /// Brings the metrics, and the model if it has changed, up to date with the checkpoint.
@@ -81,14 +98,12 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn restore(&mut self, path: &Path) -> Result<()> {
-        let mut reader = TensorReader::open(path)?;
-        self.identity.check_against(&required(&reader, "identity")?).in_file(path)?;
-        let progress: Progress = required(&reader, "progress")?;
+    fn restore(&mut self, reader: &mut TensorReader) -> Result<()> {
+        let progress: Progress = required(reader, "progress")?;
         if !progress.is_possible(&self.trainer.settings) {
             return Err(reader.fault("its record of the run's progress is damaged"));
         }
-        let updates: BTreeMap<String, u64> = required(&reader, "updates")?;
+        let updates: BTreeMap<String, u64> = required(reader, "updates")?;
         reader.load("weights/", self.trainer.model)?;
         if !progress.history.is_empty() {
             self.best = Weights::copy_of(&self.parameters)?;

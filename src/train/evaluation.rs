@@ -1,10 +1,10 @@
 use serde::{Deserialize, Serialize};
 
-use crate::Runtime;
 use crate::data::{Batches, Dataset};
 use crate::error::{Result, ensure};
 use crate::kernels::memory::Pool;
 use crate::nn::Layer;
+use crate::{Ranks, Runtime};
 
 /// What a model made of each image of a data set.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,32 +52,36 @@ pub fn evaluate(
     progress: impl FnMut(usize, usize) -> Result<()>,
 ) -> Result<Evaluation> {
     crate::data::check(data)?;
-    evaluate_on((&Runtime::new(0), &Batches::pool()), model, data, batch, progress)
+    evaluate_on((&Runtime::new(0), &Batches::pool(), Ranks::ALONE), model, data, batch, progress)
 }
 
+/// Each rank scores its share of each batch, and all get every verdict.
 pub(super) fn evaluate_on(
-    (runtime, pool): (&Runtime, &Pool),
+    (runtime, pool, ranks): (&Runtime, &Pool, Ranks),
     model: &dyn Layer,
     data: &dyn Dataset,
     batch: usize,
     mut progress: impl FnMut(usize, usize) -> Result<()>,
 ) -> Result<Evaluation> {
-    let (classes, mut verdicts) = (data.classes().to_vec(), Vec::new());
-    for batch in Batches::in_pool(data, batch, pool).iter() {
-        let batch = batch?;
-        let logits = model.forward(runtime.infer().input(batch.images))?.tensor()?;
-        check_logits(logits.shape(), batch.labels.len(), classes.len())?;
-        for (logits, &label) in logits.as_slice().chunks_exact(classes.len()).zip(&batch.labels) {
-            ensure!(
-                logits.iter().all(|logit| logit.is_finite()),
-                "the model's output for image {} is not finite",
-                verdicts.len()
-            );
-            verdicts.push(Verdict::new(logits, label));
+    let (classes, labels) = (data.classes().to_vec(), data.labels());
+    let (batches, mut rows) = (Batches::in_pool(data, batch, pool), vec![[0.0; 4]; labels.len()]);
+    for index in 0..batches.count() {
+        if let Some((first, batch)) = batches.share(index, ranks)? {
+            let logits = model.forward(runtime.infer().input(batch.images))?.tensor()?;
+            check_logits(logits.shape(), batch.labels.len(), classes.len())?;
+            for (image, logits) in (first..).zip(logits.as_slice().chunks_exact(classes.len())) {
+                ensure!(
+                    logits.iter().all(|logit| logit.is_finite()),
+                    "the model's output for image {image} is not finite"
+                );
+                rows[image] = Verdict::new(logits, labels[image]).to_row();
+            }
         }
-        progress(verdicts.len(), data.labels().len())?;
+        progress(batches.places(index)?.end, labels.len())?;
     }
-    Ok(Evaluation { classes, verdicts })
+    ranks.add_up(rows.as_flattened_mut())?;
+    let verdicts = rows.into_iter().zip(labels).map(|(row, &label)| Verdict::from_row(row, label));
+    Ok(Evaluation { classes, verdicts: verdicts.collect() })
 }
 
 pub(super) fn check_logits(shape: &[usize], images: usize, classes: usize) -> Result<()> {
@@ -98,6 +102,15 @@ impl Verdict {
         let loss = total.ln() + (logits[predicted] - logits[label]);
         let rank = classes.filter(|&class| beats(class, label)).count();
         Self { label, predicted, confidence: total.recip(), rank, loss }
+    }
+
+    fn to_row(self) -> [f64; 4] {
+        [self.predicted as f64, self.confidence.into(), self.rank as f64, self.loss.into()]
+    }
+
+    fn from_row([predicted, confidence, rank, loss]: [f64; 4], label: usize) -> Self {
+        let (predicted, rank) = (predicted as usize, rank as usize);
+        Self { label, predicted, confidence: confidence as f32, rank, loss: loss as f32 }
     }
 }
 

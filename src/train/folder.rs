@@ -2,6 +2,7 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use super::EpochMetrics;
+use crate::Ranks;
 use crate::error::{Error, InFile, Result};
 use crate::model::write_atomically;
 
@@ -30,13 +31,17 @@ pub enum Existing {
 pub struct RunFolder {
     path: PathBuf,
     existing: Existing,
-    _lock: File,
+    /// Only rank 0 has it.
+    lock: Option<File>,
 }
 
 impl RunFolder {
-    /// Makes the folder if need be, and locks it.
+    /// Makes the folder if need be, and locks it. Under `mpirun` only rank 0 touches it.
     pub fn open(path: impl AsRef<Path>, existing: Existing) -> Result<Self> {
         let path = path.as_ref();
+        if !Ranks::current()?.is_first() {
+            return Ok(Self { path: path.to_owned(), existing, lock: None });
+        }
         fs::create_dir_all(path).in_file(path)?;
         let lock_path = path.join(".lock");
         let lock =
@@ -47,7 +52,7 @@ impl RunFolder {
         })?;
         let refusal = match (FILES.into_iter().find(|name| path.join(name).exists()), existing) {
             (None, _) | (_, Existing::Overwrite) | (Some(CHECKPOINT), Existing::Resume) => {
-                return Ok(Self { path: path.to_owned(), existing, _lock: lock });
+                return Ok(Self { path: path.to_owned(), existing, lock: Some(lock) });
             }
             (Some(CHECKPOINT), _) => "holds a run: pass --resume to go on with it,".to_owned(),
             (Some(name), _) => format!("holds {name}, and no checkpoint to resume from: pass"),
@@ -72,6 +77,10 @@ impl RunFolder {
     /// Clears away what killed writes left, and a run that is to be overwritten. Returns whether
     /// there is a checkpoint to go on from.
     pub(super) fn prepare(&self) -> Result<bool> {
+        if self.lock.is_none() {
+            let cause = "is rank 0's to write: only a `Trainer` shares a run between ranks";
+            return Err(Error::file(&self.path, cause));
+        }
         for entry in self.path.read_dir().in_file(&self.path)? {
             let path = entry.in_file(&self.path)?.path();
             let name = path.file_name().unwrap_or_default().to_string_lossy();

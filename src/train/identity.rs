@@ -5,8 +5,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Trainer;
 use super::facts::fields;
+use crate::Ranks;
 use crate::data::Dataset;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
 use crate::model::Description;
 use crate::tape::mix_seed;
 
@@ -20,33 +21,55 @@ impl Identity {
         description: &Description,
         [train, validation]: [&dyn Dataset; 2],
     ) -> Result<Self> {
-        let mut identity = Self::default();
-        identity.add_fields(&trainer.settings)?;
+        let fingerprints = [train.fingerprint()?, validation.fingerprint()?];
+        let mut identity = Self::outline(trainer, [train, validation], fingerprints)?;
         identity.add_fields(&description.preprocessing)?;
-        for (name, data) in [("training images", train), ("validation images", validation)] {
-            let labels = data.labels().iter();
-            let hash =
-                labels.fold(data.fingerprint()?, |hash, &label| mix_seed(hash, label as u64));
-            identity.add_set(name, data.labels().len(), hash);
-        }
-        for (name, only_frozen) in [("model tensors", false), ("frozen tensors", true)] {
-            let mut parameters = trainer.model.parameters();
-            parameters.retain(|parameter| parameter.is_frozen() || !only_frozen);
-            identity.add_set(name, parameters.len(), xxh3_64(format!("{parameters:?}").as_bytes()));
-        }
         let model = description.architecture.as_ref().map(|architecture| {
             // The input and the classes are compared by themselves.
             let plain = architecture.clone().with_size(1).with_classes(1);
             let definition = serde_json::to_vec(&plain).unwrap_or_default();
             format!("{} with checksum {:016x}", architecture.name(), xxh3_64(&definition))
         });
+        identity.0.insert("model".to_owned(), model.unwrap_or("hand-written".to_owned()));
+        Ok(identity)
+    }
+
+    /// Fails unless this rank is about to do what rank 0 is. It reads no input.
+    pub fn check_among(ranks: Ranks, trainer: &Trainer, data: [&dyn Dataset; 2]) -> Result<()> {
+        if ranks.count() == 1 {
+            return Ok(());
+        }
+        let mut own = Self::outline(trainer, data, [0; 2])?;
+        own.0.insert("input".to_owned(), format!("{:?}", data[0].shape()));
+        own.add_labels("test images", trainer.test.map_or(&[], Dataset::labels), 0);
+        let first = ranks.broadcast(0, serde_json::to_vec(&own).unwrap_or_default())?;
+        let first = serde_json::from_slice(&first).map_err(|cause| invalid!("{cause}"))?;
+        let differences = own.differences(&first, ["rank 0 has", "this rank"]);
+        ensure!(differences.is_empty(), "the ranks must all do the same, and differ:{differences}");
+        Ok(())
+    }
+
+    fn outline(trainer: &Trainer, data: [&dyn Dataset; 2], fingerprints: [u64; 2]) -> Result<Self> {
+        let mut identity = Self::default();
+        identity.add_fields(&trainer.settings)?;
+        identity.add_labels("training images", data[0].labels(), fingerprints[0]);
+        identity.add_labels("validation images", data[1].labels(), fingerprints[1]);
+        for (name, only_frozen) in [("model tensors", false), ("frozen tensors", true)] {
+            let mut parameters = trainer.model.parameters();
+            parameters.retain(|parameter| parameter.is_frozen() || !only_frozen);
+            identity.add_set(name, parameters.len(), xxh3_64(format!("{parameters:?}").as_bytes()));
+        }
         let others = [
-            ("model", model.unwrap_or("hand-written".to_owned())),
-            ("classes", format!("{:?}", train.classes())),
+            ("classes", format!("{:?}", data[0].classes())),
             ("classifier stage", trainer.classifier.is_some().to_string()),
         ];
         identity.0.extend(others.map(|(name, value)| (name.to_owned(), value)));
         Ok(identity)
+    }
+
+    fn add_labels(&mut self, name: &str, labels: &[usize], fingerprint: u64) {
+        let hash = labels.iter().fold(fingerprint, |hash, &label| mix_seed(hash, label as u64));
+        self.add_set(name, labels.len(), hash);
     }
 
     fn add_fields(&mut self, value: &impl Serialize) -> Result<()> {
@@ -60,12 +83,17 @@ impl Identity {
 
     /// Fails, naming each difference. What `earlier` does not record is not compared.
     pub fn check_against(&self, earlier: &Self) -> Result<()> {
-        let change = |(name, now): (&String, &String)| {
-            let then = earlier.0.get(name).filter(|&then| then != now)?;
-            Some(format!("\n  {name}: was {then}, is now {now}"))
-        };
-        let changes: String = self.0.iter().filter_map(change).collect();
+        let changes = self.differences(earlier, ["was", "is now"]);
         ensure!(changes.is_empty(), "the run cannot go on, because these have changed:{changes}");
         Ok(())
+    }
+
+    /// A line for each, with these words before the value of `other` and before this one's.
+    fn differences(&self, other: &Self, [before_other, before_own]: [&str; 2]) -> String {
+        let line = |(name, own): (&String, &String)| {
+            let other = other.0.get(name).filter(|&other| other != own)?;
+            Some(format!("\n  {name}: {before_other} {other}, {before_own} {own}"))
+        };
+        self.0.iter().filter_map(line).collect()
     }
 }

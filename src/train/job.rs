@@ -2,14 +2,14 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
-use super::trainer::go_on;
+use super::trainer::{go_on, heard_by_first};
 use super::{Event, Existing, Outcome, RunFolder, Settings, Trainer};
-use crate::Runtime;
 use crate::data::{Dataset, Loading, Source};
 use crate::error::{Result, ensure};
 use crate::model::{Architecture, Description, Network};
 use crate::nn::Module;
 use crate::optim::Group;
+use crate::{Ranks, Runtime};
 
 /// Where a network's first weights come from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -71,6 +71,17 @@ impl Job {
         &self,
         adjust: impl FnOnce(Settings) -> Settings,
         cancel: &AtomicBool,
+        observer: impl FnMut(Event),
+    ) -> Result<Outcome> {
+        let ranks = Ranks::current()?;
+        ranks.together(|| self.run_among(ranks, adjust, cancel, heard_by_first(ranks, observer)))
+    }
+
+    fn run_among(
+        &self,
+        ranks: Ranks,
+        adjust: impl FnOnce(Settings) -> Settings,
+        cancel: &AtomicBool,
         mut observer: impl FnMut(Event),
     ) -> Result<Outcome> {
         let (start, is_tuned) = (Instant::now(), self.start != Start::Scratch);
@@ -78,7 +89,10 @@ impl Job {
         let network = self.architecture(&source)?.build()?;
         self.apply_freeze(&network)?;
         let folder = RunFolder::open(&self.out, self.existing)?;
-        self.load_weights(&network)?;
+        // The trainer gives the others rank 0's weights, so a download happens once.
+        if ranks.is_first() {
+            self.load_weights(&network)?;
+        }
         let description = Description::new(network.architecture(), source.classes().to_vec());
         let data = source.load(&description.preprocessing, &self.loading, |done, total| {
             observer(Event::Loading { done, total });

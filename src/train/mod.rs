@@ -15,6 +15,7 @@
 //! # Ok::<(), mobigrad::Error>(())
 //! ```
 
+mod buckets;
 mod checkpoint;
 mod evaluation;
 mod event;
@@ -27,6 +28,7 @@ mod objective;
 mod probe;
 mod progress;
 mod record;
+mod replicas;
 mod review;
 mod run;
 mod settings;

@@ -1,7 +1,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{EpochMetrics, Evaluation, Settings, Stage, Stop};
-use crate::{Ledger, Pass};
+use crate::error::Result;
+use crate::{Ledger, Pass, Ranks};
 
 /// How far a run has got: all of a checkpoint but its tensors.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -25,6 +26,8 @@ pub(super) struct Tally {
     pub learning_rate: f32,
     pub seconds: f64,
     pub data_wait_seconds: f64,
+    #[serde(default)]
+    pub communication_seconds: f64,
     /// Forward, backprop-input, backprop-filter and all.
     flops: [u64; 4],
 }
@@ -32,11 +35,33 @@ pub(super) struct Tally {
 impl Tally {
     pub fn count(&mut self, ledger: &Ledger) {
         let passes = [Pass::Forward, Pass::BackpropInput, Pass::BackpropFilter];
-        let flops = passes.map(|pass| ledger.flops_of(pass)).into_iter().chain([ledger.flops()]);
-        self.flops
-            .iter_mut()
-            .zip(flops)
-            .for_each(|(total, flops)| *total = total.saturating_add(flops));
+        self.add_flops(
+            passes.map(|pass| ledger.flops_of(pass)).into_iter().chain([ledger.flops()]),
+        );
+    }
+
+    /// Adds what each rank has done by itself: the sum of the work, and the mean of the waits.
+    pub fn add_over(&mut self, ranks: Ranks, own: &Self) -> Result<()> {
+        let waits = [own.data_wait_seconds, own.communication_seconds];
+        let [data_wait, communication] = waits.map(|seconds| seconds / ranks.count() as f64);
+        let mut sums = [
+            [own.images as f64, own.loss_sum, data_wait, communication],
+            own.flops.map(|flops| flops as f64),
+        ];
+        ranks.add_up(sums.as_flattened_mut())?;
+        let [[images, loss_sum, data_wait, communication], flops] = sums;
+        self.images += images as usize;
+        self.loss_sum += loss_sum;
+        self.data_wait_seconds += data_wait;
+        self.communication_seconds += communication;
+        self.add_flops(flops.map(|flops| flops as u64));
+        Ok(())
+    }
+
+    fn add_flops(&mut self, flops: impl IntoIterator<Item = u64>) {
+        for (total, flops) in self.flops.iter_mut().zip(flops) {
+            *total = total.saturating_add(flops);
+        }
     }
 
     pub fn loss(&self) -> f32 {
@@ -77,7 +102,7 @@ impl Progress {
         stage: Stage,
         validation: &Evaluation,
         settings: &Settings,
-        peak_gflops_per_s: f64,
+        (ranks, peak_gflops_per_s): (usize, f64),
     ) -> EpochMetrics {
         let tally = std::mem::take(&mut self.epoch);
         let [forward_flops, backprop_input_flops, backprop_filter_flops, flops] = tally.flops;
@@ -100,8 +125,8 @@ impl Progress {
                 .fold(flops, |rest, &pass| rest.saturating_sub(pass)),
             seconds: tally.seconds,
             data_wait_seconds: tally.data_wait_seconds,
-            communication_seconds: 0.0,
-            ranks: 1,
+            communication_seconds: tally.communication_seconds,
+            ranks,
             images_per_s: tally.images as f64 / tally.seconds,
             gflops_per_s,
             peak_share: gflops_per_s / peak_gflops_per_s,

@@ -2,24 +2,29 @@
 
 use std::time::Instant;
 
+use super::buckets::Buckets;
 use super::evaluation::evaluate_on;
 use super::identity::Identity;
 use super::objective::Objective;
-use super::progress::Progress;
+use super::progress::{Progress, Tally};
 use super::weights::{Weights, check_finite};
-use super::{Evaluation, Event, Outcome, Plan, Record, Stage, Trainer, facts, memory};
+use super::{Evaluation, Event, Outcome, Plan, Record, Stage, Trainer, facts, memory, replicas};
 use crate::data::{Batches, Dataset};
 use crate::error::{Error, Result, ensure};
 use crate::kernels::memory::Pool;
 use crate::nn::name_parameters;
 use crate::optim::Optimizer;
-use crate::{Ledger, Mode, Parameter, Runtime};
+use crate::{Ledger, Mode, Parameter, Ranks, Role, Runtime};
 
 pub(super) struct Run<'a> {
     pub trainer: Trainer<'a>,
     pub train: &'a dyn Dataset,
     pub validation: &'a dyn Dataset,
     pub observer: &'a mut dyn FnMut(Event),
+    pub ranks: Ranks,
+    pub buckets: Buckets,
+    /// What this rank has done that the epoch's figures do not hold yet.
+    pub own: Tally,
     pub runtime: Runtime,
     pub batch_pool: Pool,
     pub objective: Objective,
@@ -45,23 +50,30 @@ pub(super) struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn new(
         mut trainer: Trainer<'a>,
-        train: &'a dyn Dataset,
-        validation: &'a dyn Dataset,
+        ranks: Ranks,
+        [train, validation]: [&'a dyn Dataset; 2],
         observer: &'a mut dyn FnMut(Event),
     ) -> Result<Self> {
         let (model, settings) = (trainer.model, &trainer.settings);
         let (runtime, parameters) = (Runtime::new(settings.seed), model.parameters());
         name_parameters(model);
         ensure!(parameters.iter().any(is_trained), "the model has no parameter that is not frozen");
-        let available = trainer.memory_limit.unwrap_or_else(memory::available_bytes);
-        memory::check(model, (train.labels().len(), &train.shape()), settings, available)?;
+        Identity::check_among(ranks, &trainer, [train, validation])?;
+        settings.check_shares(ranks.count(), train.labels().len())?;
+        let free = || memory::available_bytes() / ranks.on_this_machine() as u64;
+        let room = (trainer.memory_limit.unwrap_or_else(free), ranks.count());
+        memory::check(model, (train.labels().len(), &train.shape()), settings, room)?;
         runtime.fill(
             parameters.iter().filter(|parameter| parameter.value().is_err()).cloned().collect(),
         )?;
+        replicas::copy_from_first(ranks, &parameters)?;
         let averaged = parameters
             .iter()
             .filter(|parameter| settings.average.is_some() && is_trained(parameter));
         Ok(Self {
+            ranks,
+            buckets: Buckets::new(ranks, &parameters),
+            own: Tally::default(),
             batch_pool: Batches::pool(),
             objective: Objective::new(settings, train),
             optimizer: trainer.optimizer.take().unwrap_or_else(|| settings.optimizer()),
@@ -89,14 +101,15 @@ impl<'a> Run<'a> {
         let folder = self.trainer.folder.map(|(folder, _)| folder);
         let facts = facts::of_run(&self.trainer, [self.train, self.validation])?;
         self.record = Record::start(facts, folder, &self.progress)?;
-        let peak_gflops_per_s = self.record.peak_gflops_per_s();
+        let mut peak_gflops_per_s = self.record.peak_gflops_per_s();
+        self.ranks.add_up(std::slice::from_mut(&mut peak_gflops_per_s))?;
         let model_path = folder.map(|folder| folder.model_path());
         (self.observer)(Event::Started(&Plan {
             settings: &self.trainer.settings,
             parameters: self.trainer.model.parameter_count(),
             input: self.train.shape(),
             threads: rayon::current_num_threads(),
-            ranks: 1,
+            ranks: self.ranks.count(),
             peak_gflops_per_s,
             resumed: is_resumed.then_some(&self.progress.history),
             model_path: model_path.as_deref(),
@@ -116,9 +129,11 @@ impl<'a> Run<'a> {
         let validation = best_result.map_or_else(|| self.evaluate(self.validation), Ok)?;
         let test = self.trainer.test.map(|test| self.evaluate(test)).transpose()?;
         let best_epoch = self.progress.best().map_or(0, |best| best.epoch);
-        self.record.set_validation(best_epoch, &validation, self.validation);
-        if let Some((result, data)) = test.as_ref().zip(self.trainer.test) {
-            self.record.set_test(best_epoch, result, data);
+        if self.ranks.is_first() {
+            self.record.set_validation(best_epoch, &validation, self.validation);
+            if let Some((result, data)) = test.as_ref().zip(self.trainer.test) {
+                self.record.set_test(best_epoch, result, data);
+            }
         }
         self.publish_record()?;
         let (history, ledger, record) = (self.progress.history, self.ledger, self.record);
@@ -133,6 +148,10 @@ impl<'a> Run<'a> {
             Some(parts) => self.fit_classifier(parts).map(|()| Stage::Classifier),
             None => self.train_network().map(|()| Stage::Network),
         }?;
+        // Rank 0 alone fits the classifier and sees every batch, and unlike processors round apart.
+        let mut weights = self.parameters.clone();
+        weights.retain(|parameter| parameter.role() != Role::Statistic);
+        replicas::copy_from_first(self.ranks, &weights)?;
         check_finite(&self.parameters, self.progress.steps)?;
         let validate = || {
             if stage == Stage::Network {
@@ -148,12 +167,14 @@ impl<'a> Run<'a> {
             if stage == Stage::Network { self.average.applied(validate) } else { validate() }?;
         // Validation is no part of an epoch's FLOPs.
         self.runtime.take_ledger();
-        self.read_clock();
-        let metrics =
-            self.progress.close_epoch(stage, &result, &self.trainer.settings, peak_gflops_per_s);
+        self.agree_on_clock()?;
+        let machines = (self.ranks.count(), peak_gflops_per_s);
+        let metrics = self.progress.close_epoch(stage, &result, &self.trainer.settings, machines);
         if metrics.is_best {
             self.best = weights;
-            self.record.set_validation(metrics.epoch, &result, self.validation);
+            if self.ranks.is_first() {
+                self.record.set_validation(metrics.epoch, &result, self.validation);
+            }
         }
         self.record.set_kernels(&self.epoch_ledger);
         self.ledger.merge(&std::mem::take(&mut self.epoch_ledger));
@@ -174,31 +195,37 @@ impl<'a> Run<'a> {
     /// Makes unfrozen running statistics fit the current weights, from a sample of the training
     /// images as validation would see them. Their moving average lags the weights.
     fn calibrate(&self) -> Result<()> {
-        if self.parameters.iter().all(|parameter| parameter.is_learned() || parameter.is_frozen()) {
+        let mut statistics = self.parameters.clone();
+        statistics
+            .retain(|parameter| parameter.role() == Role::Statistic && !parameter.is_frozen());
+        if statistics.is_empty() {
             return Ok(());
         }
         let (batch, images) = (self.trainer.settings.batch, self.train.labels().len());
-        let sample = (images / 8).clamp(128, 2048).next_multiple_of(batch);
-        let mut seen = 0;
-        for batch in Batches::in_pool(self.train, batch, &self.batch_pool)
-            .shuffled(self.runtime.seed())
-            .limited(sample)
-            .iter()
-        {
+        let sample = (images / 8).clamp(128, 2048).next_multiple_of(batch).min(images);
+        let batches = Batches::in_pool(self.train, batch, &self.batch_pool);
+        let (batches, mut seen) = (batches.shuffled(self.runtime.seed()).limited(sample), 0);
+        for index in 0..batches.count() {
             self.trainer.go_on()?;
-            let batch = batch?;
+            let Some((_, batch)) = batches.share(index, self.ranks)? else { continue };
             seen += batch.labels.len();
             let tape = self.runtime.tape(Mode::Calibrate(batch.labels.len() as f32 / seen as f32));
             self.trainer.model.forward(tape.input(batch.images))?.finish()?;
         }
-        Ok(())
+        replicas::average(self.ranks, &statistics, seen as f32 / sample as f32)
     }
 
     fn evaluate(&self, data: &dyn Dataset) -> Result<Evaluation> {
         let Trainer { model, settings, .. } = &self.trainer;
-        evaluate_on((&self.runtime, &self.batch_pool), *model, data, settings.batch, |_, _| {
-            self.trainer.go_on()
-        })
+        let means = (&self.runtime, &self.batch_pool, self.ranks);
+        evaluate_on(means, *model, data, settings.batch, |_, _| self.trainer.go_on())
+    }
+
+    /// Sets every rank's clock by rank 0's, since the schedule and the end can depend on it.
+    pub fn agree_on_clock(&mut self) -> Result<()> {
+        self.read_clock();
+        self.progress.elapsed_seconds = self.ranks.of_first(self.progress.elapsed_seconds)?;
+        Ok(())
     }
 
     pub fn read_clock(&mut self) {

@@ -148,6 +148,21 @@ impl Settings {
         Ok(())
     }
 
+    /// Fails if a rank would get fewer than two of a batch's images, which batch norm needs.
+    pub(super) fn check_shares(&self, ranks: usize, images: usize) -> Result<()> {
+        let (batch, least) = (self.batch, 2 * ranks);
+        ensure!(
+            ranks == 1 || images >= least,
+            "{images} training images are fewer than two for each of {ranks} ranks: use fewer ranks"
+        );
+        ensure!(
+            ranks == 1 || batch >= least,
+            "a batch of {batch} is fewer than two images for each of {ranks} ranks: the ranks share \
+             the batch, so pass --batch {least} or more, or use fewer ranks"
+        );
+        Ok(())
+    }
+
     pub(super) fn optimizer(&self) -> Optimizer {
         let optimizer = match self.method {
             Method::Adamw => Optimizer::adamw(self.learning_rate),

@@ -22,7 +22,7 @@ impl<'a> Run<'a> {
         let steps = epochs as f64 * batches.count().div_ceil(settings.accumulate) as f64;
         let schedule = Schedule::WarmupCosine { warmup: settings.warmup };
         if self.progress.steps == 0 {
-            self.read_clock();
+            self.agree_on_clock()?;
             self.progress.schedule_start_seconds = self.progress.elapsed_seconds;
         }
         self.sweep(&batches, settings.accumulate, |run, group| {
@@ -39,26 +39,37 @@ impl<'a> Run<'a> {
         let width = classifier.weight.shape()[0];
         let batches = self.batches().limited((probe::FEATURE_BYTES / 4 / width.max(1)).max(1));
         self.sweep(&batches, 1, |run, group| {
-            let batch = run.fetch(&batches, group.start)?;
-            let features = features.forward(run.runtime.infer().input(batch.images))?.tensor()?;
-            let (shape, expected) = (features.shape(), [batch.labels.len(), width]);
-            ensure!(
-                shape == expected,
-                "the features have shape {shape:?}, and the classifier takes {expected:?}"
-            );
-            run.features.extend_from_slice(features.as_slice());
+            let places = batches.places(group.start)?;
+            let mut rows = vec![0.0; places.len() * width];
+            if let Some((first, batch)) = run.fetch(&batches, group.start)? {
+                let own = features.forward(run.runtime.infer().input(batch.images))?.tensor()?;
+                let (shape, expected) = (own.shape(), [batch.labels.len(), width]);
+                ensure!(
+                    shape == expected,
+                    "the features have shape {shape:?}, and the classifier takes {expected:?}"
+                );
+                rows[(first - places.start) * width..][..own.len()].copy_from_slice(own.as_slice());
+            }
+            let rows = run.communicate(|run| run.ranks.sum(rows))?;
+            if run.ranks.is_first() {
+                run.features.extend(rows);
+            }
             Ok(())
         })?;
 
+        // The fit is too small to gain from sharing. The other ranks get its result with the epoch's.
         let (start, images) = (Instant::now(), self.progress.epoch.images);
-        let labels = batches.order().iter().take(images).map(|&index| self.train.labels()[index]);
-        let probe = Probe { runtime: &self.runtime, objective: &self.objective, classes };
-        let loss =
-            probe.fit(classifier, (&self.features, labels.collect()), || self.trainer.go_on())?;
-        self.progress.epoch.loss_sum = f64::from(loss) * images as f64;
+        if self.ranks.is_first() {
+            let order = batches.order().iter().take(images);
+            let labels = order.map(|&index| self.train.labels()[index]).collect();
+            let probe = Probe { runtime: &self.runtime, objective: &self.objective, classes };
+            let loss = probe.fit(classifier, (&self.features, labels), || self.trainer.go_on())?;
+            self.own.loss_sum = f64::from(loss) * images as f64;
+        }
+        // A run that is stopped during validation comes here again.
+        self.progress.epoch.loss_sum = 0.0;
         self.progress.epoch.learning_rate = probe::LEARNING_RATE;
-        self.count(start);
-        Ok(())
+        self.count(start)
     }
 
     fn epoch_seed(&self) -> u64 {
@@ -81,17 +92,18 @@ impl<'a> Run<'a> {
         let (epoch, total) = (self.progress.history.len() + 1, batches.count());
         while self.progress.epoch.batches < total {
             let (start, first) = (Instant::now(), self.progress.epoch.batches);
-            self.read_clock();
+            // In this order, every rank learns of a cancellation before it begins the step.
+            self.trainer.go_on()?;
+            self.communicate(Self::agree_on_clock)?;
             if first > 0 && self.progress.is_out_of_time(&self.trainer.settings) {
                 break;
             }
-            self.trainer.go_on()?;
             let done = total.min(first + each);
             step(self, first..done)?;
             self.progress.epoch.batches = done;
+            self.count(start)?;
             let loss = (self.progress.steps > 0).then(|| self.progress.epoch.loss());
             (self.observer)(Event::Step { epoch, done, total, loss });
-            self.count(start);
             if self.checkpointed.elapsed() >= self.trainer.checkpoint_interval {
                 self.checkpoint()?;
             }
@@ -99,19 +111,32 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Adds the time since `start` and the launches to the epoch's figures.
-    fn count(&mut self, start: Instant) {
-        let ledger = self.runtime.take_ledger();
-        self.progress.epoch.count(&ledger);
+    /// Adds the time since `start`, and what each rank has done in it, to the epoch's figures.
+    fn count(&mut self, start: Instant) -> Result<()> {
+        let (ledger, mut own) = (self.runtime.take_ledger(), std::mem::take(&mut self.own));
+        own.count(&ledger);
+        own.communication_seconds += self.buckets.take_seconds();
         self.epoch_ledger.merge(&ledger);
+        self.communicate(|run| run.progress.epoch.add_over(run.ranks, &own))?;
         self.progress.epoch.seconds += start.elapsed().as_secs_f64();
+        Ok(())
     }
 
-    fn fetch(&mut self, batches: &Batches, index: usize) -> Result<Batch> {
-        let (start, batch) = (Instant::now(), batches.get(index)?);
-        self.progress.epoch.data_wait_seconds += start.elapsed().as_secs_f64();
-        self.progress.epoch.images += batch.labels.len();
-        Ok(batch)
+    /// Counts the time of `exchange` as communication, if there is another rank.
+    fn communicate<T>(&mut self, exchange: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (start, result) = (Instant::now(), exchange(self));
+        if self.ranks.count() > 1 {
+            self.own.communication_seconds += start.elapsed().as_secs_f64();
+        }
+        result
+    }
+
+    /// See [`Batches::share`].
+    fn fetch(&mut self, batches: &Batches, index: usize) -> Result<Option<(usize, Batch)>> {
+        let (start, share) = (Instant::now(), batches.share(index, self.ranks)?);
+        self.own.data_wait_seconds += start.elapsed().as_secs_f64();
+        self.own.images += share.as_ref().map_or(0, |(_, batch)| batch.labels.len());
+        Ok(share)
     }
 
     /// One step of the optimizer, on the gradients of a group of batches.
@@ -119,27 +144,27 @@ impl<'a> Run<'a> {
         let settings = self.trainer.settings.clone();
         // Every image counts the same, so a short last batch moves the weights less.
         let full = settings.batch.saturating_mul(settings.accumulate).min(batches.order().len());
-        let mut sum: Option<Gradients> = None;
-        for index in group {
-            let batch = self.fetch(batches, index)?;
-            let tape_number = (self.progress.history.len() * batches.count() + index) as u64;
+        let mut gradients = Gradients::none(&self.runtime);
+        for index in group.clone() {
+            let Some((_, batch)) = self.fetch(batches, index)? else { continue };
+            // Each rank has dropout masks of its own.
+            let number = self.progress.history.len() * batches.count() + index;
+            let tape_number = (number * self.ranks.count() + self.ranks.index()) as u64;
             let loss = self.loss(&batch, tape_number, |tape| tape)?;
             let value = loss.item()?;
             if !value.is_finite() {
                 drop(loss);
                 return Err(self.explain(value, &batch, tape_number));
             }
-            self.progress.epoch.loss_sum += f64::from(value) * batch.labels.len() as f64;
-            let mut gradients = loss.backward()?;
-            if batch.labels.len() < full {
-                gradients.scale(batch.labels.len() as f32 / full as f32)?;
-            }
-            match &mut sum {
-                Some(sum) => sum.accumulate(gradients)?,
-                None => sum = Some(gradients),
-            }
+            self.own.loss_sum += f64::from(value) * batch.labels.len() as f64;
+            let weight = batch.labels.len() as f32 / full as f32;
+            gradients.add_those_of(&loss, weight, &mut |parameter, gradient| {
+                if index + 1 == group.end {
+                    self.buckets.offer(parameter, gradient);
+                }
+            })?;
         }
-        let Some(mut gradients) = sum else { return Ok(()) };
+        let mut gradients = self.buckets.sum(gradients, &self.runtime)?;
         if let Some(limit) = settings.clip_norm {
             gradients.clip_norm(limit)?;
         }

@@ -139,8 +139,12 @@ impl<'a> Tracker<'a> {
         let ledger = self.runtime.take_ledger();
         progress.epoch.count(&ledger);
         progress.elapsed_seconds = self.start.elapsed().as_secs_f64();
-        let metrics =
-            progress.close_epoch(Stage::Network, &result, settings, record.peak_gflops_per_s());
+        let metrics = progress.close_epoch(
+            Stage::Network,
+            &result,
+            settings,
+            (1, record.peak_gflops_per_s()),
+        );
         record.set_kernels(&ledger);
         if metrics.is_best {
             record.set_validation(metrics.epoch, &result, validation);

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 use super::facts::Facts;
 use super::run::Run;
 use super::{Event, Outcome, RunFolder, Settings};
+use crate::Ranks;
 use crate::data::Dataset;
 use crate::error::{Error, Result, ensure};
 use crate::model::Description;
@@ -90,11 +91,26 @@ impl<'a> Trainer<'a> {
 
     /// Trains, and tells `observer` what happens. The model is left with the weights of the epoch
     /// that did best on `validation`.
+    ///
+    /// Under `mpirun` every [rank](Ranks) makes this call, with the same model and all of the data.
+    /// They share each batch and end with the same weights. Only rank 0's `observer` hears events.
     pub fn fit(
-        self,
+        mut self,
         train: &dyn Dataset,
         validation: &dyn Dataset,
-        mut observer: impl FnMut(Event),
+        observer: impl FnMut(Event),
+    ) -> Result<Outcome> {
+        let ranks = Ranks::current()?;
+        self.folder = self.folder.filter(|_| ranks.is_first());
+        let mut observer = heard_by_first(ranks, observer);
+        ranks.together(|| self.fit_among(ranks, [train, validation], &mut observer))
+    }
+
+    fn fit_among(
+        self,
+        ranks: Ranks,
+        [train, validation]: [&dyn Dataset; 2],
+        observer: &mut dyn FnMut(Event),
     ) -> Result<Outcome> {
         self.settings.check()?;
         let splits =
@@ -113,13 +129,22 @@ impl<'a> Trainer<'a> {
             self.settings.freeze_statistics && !parameter.is_learned() && !parameter.is_frozen()
         });
         held.iter().for_each(|statistic| statistic.set_frozen(true));
-        let outcome = Run::new(self, train, validation, &mut observer).and_then(Run::finish);
+        let outcome = Run::new(self, ranks, [train, validation], observer).and_then(Run::finish);
         held.iter().for_each(|statistic| statistic.set_frozen(false));
         outcome
     }
 
     pub(super) fn go_on(&self) -> Result<()> {
         go_on(self.cancel)
+    }
+}
+
+/// `observer` on rank 0, and nothing on the others.
+pub(super) fn heard_by_first(ranks: Ranks, mut observer: impl FnMut(Event)) -> impl FnMut(Event) {
+    move |event| {
+        if ranks.is_first() {
+            observer(event);
+        }
     }
 }
 

@@ -13,6 +13,11 @@ pub struct Threads {
 }
 
 impl Threads {
+    /// Takes `threads` where the user gave no number.
+    pub fn or(&self, threads: Option<usize>) -> Self {
+        Self { threads: self.threads.or(threads.and_then(|count| count.try_into().ok())) }
+    }
+
     /// Runs `work` in a pool of this many threads.
     pub fn install<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, usize::from));

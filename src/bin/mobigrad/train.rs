@@ -1,5 +1,6 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::process::exit;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use mobigrad::data::{Augmentation, Loading};
 use mobigrad::report::Reporter;
 use mobigrad::train::{Existing, Freeze, Job, Method, Settings, Start};
-use mobigrad::{Error, Result};
+use mobigrad::{Error, Ranks, Result};
 
 use crate::options::{self, Reading, Threads};
 
@@ -16,7 +17,8 @@ Examples:
   mobigrad train                                    a small network on the bundled Fashion-MNIST
   mobigrad train --data photos/ --pretrained        fine-tune MobileNetV2 on photos/CLASS/*.jpg
   mobigrad train --data photos/ --pretrained --resume
-  mobigrad train --data list.csv --model mobilenetv3_small_100 --size 160x120 --time 10m";
+  mobigrad train --data list.csv --model mobilenetv3_small_100 --size 160x120 --time 10m
+  mpirun -n 4 --bind-to none mobigrad train --data photos/ --batch 128";
 
 /// Trains a classifier, from scratch or from pretrained weights.
 #[derive(clap::Args)]
@@ -76,7 +78,7 @@ struct Recipe {
     /// Passes over the data [default: 6 from trained weights, 10 to 50 from scratch]
     #[arg(long)]
     epochs: Option<NonZeroUsize>,
-    /// Images in a batch [default: 32, or 64 below 64 pixels a side]
+    /// Images in a batch, over all ranks [default: 32, or 64 below 64 pixels a side]
     #[arg(long)]
     batch: Option<NonZeroUsize>,
     /// Add the gradients of this many batches for each update
@@ -136,9 +138,22 @@ impl Arguments {
         };
         let (cancel, mut reporter) = (set_by_signals()?, Reporter::new(self.json));
         let adjust = |settings| self.recipe.applied_to(settings);
-        self.threads
-            .install(move || job.run(adjust, &cancel, |event| reporter.show(event)))
-            .map(drop)
+        let ranks = Ranks::current()?;
+        if ranks.is_first() && ranks.idle_cores() > 0 {
+            eprintln!(
+                "note: mpirun's binding leaves {} cores of this machine idle: pass it --bind-to none \
+                 to use them",
+                ranks.idle_cores()
+            );
+        }
+        let result = (self.threads.or(ranks.threads()))
+            .install(move || job.run(adjust, &cancel, |event| reporter.show(event)));
+        match result {
+            // Rank 0 has the error too, and says it once.
+            Err(Error::Cancelled) if !ranks.is_first() => exit(crate::INTERRUPTED.into()),
+            Err(_) if !ranks.is_first() => exit(1),
+            result => result.map(drop),
+        }
     }
 }
 
@@ -173,7 +188,7 @@ fn set_by_signals() -> Result<Arc<AtomicBool>> {
     let shared = flag.clone();
     let handler = move || {
         if shared.swap(true, Relaxed) {
-            std::process::exit(crate::INTERRUPTED.into());
+            exit(crate::INTERRUPTED.into());
         }
     };
     ctrlc::set_handler(handler).map_err(|cause| Error::Invalid(cause.to_string()))?;

@@ -1,0 +1,136 @@
+//! Decoding a round of images. Each rank decodes its share of the files and hands the pixels to the
+//! others, because the shuffle gives a rank other images in every epoch.
+
+use std::path::PathBuf;
+
+use prost::Message;
+use rayon::prelude::*;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::Picture;
+use super::cache::{Cache, Stored};
+use super::images::Entry;
+use super::source::{Example, Item, read_reduced};
+use crate::Ranks;
+use crate::error::{Error, Result, ensure, invalid};
+use crate::model::Preprocessing;
+use crate::tape::mix_seed;
+
+/// What became of one image.
+#[derive(Message)]
+struct Decoded {
+    /// Why it cannot be read.
+    #[prost(string, optional, tag = "1")]
+    fault: Option<String>,
+    #[prost(fixed64, tag = "2")]
+    hash: u64,
+    #[prost(uint64, tag = "3")]
+    rows: u64,
+    #[prost(uint64, tag = "4")]
+    columns: u64,
+    #[prost(uint64, tag = "5")]
+    channels: u64,
+    /// Empty if the cache has no room for them.
+    #[prost(bytes = "vec", tag = "6")]
+    pixels: Vec<u8>,
+}
+
+#[derive(Message)]
+struct Share {
+    #[prost(message, repeated, tag = "1")]
+    images: Vec<Decoded>,
+}
+
+/// The images in a round, which bounds what is decoded and not yet stored. All ranks must agree.
+pub(super) fn round_len(ranks: Ranks) -> usize {
+    match ranks.count() {
+        1 => 32 * rayon::current_num_threads(),
+        count => (4 * count).max(256),
+    }
+}
+
+/// Fails unless this rank has listed the files that rank 0 has. Their folders may differ.
+pub(super) fn check_listing(splits: &[Vec<Example>], ranks: Ranks) -> Result<()> {
+    let add = |hash, Example { item, label }: &Example| {
+        let name = path_of(item).and_then(|path| path.file_name()).unwrap_or_default();
+        xxh3_64_with_seed(name.as_encoded_bytes(), mix_seed(hash, *label as u64))
+    };
+    let count = splits.iter().map(Vec::len).sum::<usize>() as f64;
+    let hash = (splits.iter().flatten().fold(0, add) >> 12) as f64;
+    let (first_count, first_hash) = (ranks.of_first(count)?, ranks.of_first(hash)?);
+    ensure!(
+        hash == first_hash,
+        "the {count} images of this rank are not the {first_count} of rank 0: each machine needs \
+         the whole data set"
+    );
+    Ok(())
+}
+
+/// An entry for each example, or the [`Error::File`] that says why it cannot be read.
+pub(super) fn decode_round(
+    round: &[Example],
+    (preprocessing, cache): (&Preprocessing, &mut Cache),
+    ranks: Ranks,
+) -> Result<Vec<Result<Entry>>> {
+    // Pixels that came in memory are on every rank already.
+    let are_files = round.iter().all(|example| path_of(&example.item).is_some());
+    let ranks = if are_files { ranks } else { Ranks::ALONE };
+    let own: Vec<_> = round.iter().skip(ranks.index()).step_by(ranks.count()).collect();
+    let own =
+        own.into_par_iter().with_max_len(1).map(|one| decode(&one.item, preprocessing, cache));
+    let own = Share { images: own.collect::<Result<_>>()? };
+    let mut shares: Vec<_> =
+        exchange(own, ranks)?.into_iter().map(|share| share.images.into_iter()).collect();
+    let keep = |(place, Example { item, label }): (usize, &Example)| {
+        let image = shares[place % ranks.count()].next().expect("the ranks list the same files");
+        let (path, Decoded { hash, rows, columns, channels, .. }) =
+            (path_of(item).cloned(), &image);
+        let (hash, size, channels) =
+            (*hash, [*rows as usize, *columns as usize], *channels as usize);
+        let stored = match (&path, image.fault) {
+            (Some(path), Some(cause)) => return Ok(Err(Error::file(path, cause))),
+            (Some(path), None) if image.pixels.is_empty() => Stored::Original(path.clone()),
+            _ => cache.store(Picture { size, channels, bytes: image.pixels }, path.as_ref())?,
+        };
+        Ok(Ok(Entry { label: *label, path, hash, stored }))
+    };
+    round.iter().enumerate().map(keep).collect()
+}
+
+fn decode(item: &Item, preprocessing: &Preprocessing, cache: &Cache) -> Result<Decoded> {
+    let Picture { size, channels, mut bytes } = match item {
+        Item::Pixels(picture) => picture.reduced(preprocessing)?.into_owned(),
+        Item::File(path) => match read_reduced(path, preprocessing) {
+            Err(Error::File { cause, .. }) => {
+                return Ok(Decoded { fault: Some(cause), ..Decoded::default() });
+            }
+            picture => picture?,
+        },
+    };
+    let hash = xxh3_64_with_seed(&bytes, size[0] as u64);
+    if path_of(item).is_some() && !cache.has_room_for(bytes.len()) {
+        bytes = Vec::new();
+    }
+    let [rows, columns, channels] = [size[0], size[1], channels].map(|count| count as u64);
+    Ok(Decoded { fault: None, hash, rows, columns, channels, pixels: bytes })
+}
+
+/// The share of every rank.
+fn exchange(own: Share, ranks: Ranks) -> Result<Vec<Share>> {
+    if ranks.count() == 1 {
+        return Ok(vec![own]);
+    }
+    let hear = |root| {
+        let sent = if root == ranks.index() { own.encode_to_vec() } else { Vec::new() };
+        let bytes = ranks.broadcast(root, sent)?;
+        Share::decode(&bytes[..]).map_err(|cause| invalid!("the images of rank {root}: {cause}"))
+    };
+    (0..ranks.count()).map(hear).collect()
+}
+
+fn path_of(item: &Item) -> Option<&PathBuf> {
+    match item {
+        Item::File(path) => Some(path),
+        Item::Pixels(_) => None,
+    }
+}
