@@ -10,7 +10,7 @@ use super::parallel::pieces;
 use super::simd::{LINE, Vector, outlined};
 
 /// Outputs of at least this many bytes would be evicted before anything read them.
-pub(crate) const MIN_STREAMED_BYTES: usize = 8 << 20;
+pub(crate) const MIN_STREAMED_BYTES: usize = 4 << 20;
 /// A longer span would push the kernel's operands out of the first-level cache.
 const MAX_SPAN_FLOATS: usize = 8 << 10;
 

@@ -74,8 +74,15 @@ pub(crate) struct Traffic {
 static IDLE: [f32; 16 * LINE] = [1.0; 16 * LINE];
 
 impl Traffic {
+    /// Traffic that prefetches its first block's regions as fast as it can.
     #[inline]
     pub fn new() -> Self {
+        Self::starting_with(0)
+    }
+
+    /// Traffic whose first block will have about this many slots.
+    #[inline]
+    pub fn starting_with(slots: usize) -> Self {
         Self {
             at: IDLE.as_ptr(),
             bytes_left: 0,
@@ -85,7 +92,7 @@ impl Traffic {
             count: 0,
             floats_queued: 0,
             slots: 0,
-            last_slots: [0, usize::MAX],
+            last_slots: [slots, usize::MAX],
         }
     }
 

@@ -12,7 +12,7 @@ use super::gather::Weights;
 use super::panels::{Panels, ROW_GRAIN};
 use super::patches::{Patches, Windows};
 use super::steps::{Blocking, Step};
-use super::tile::{Left, Right, multiply};
+use super::tile::{Left, Right, multiply, slots_in};
 use crate::geometry::Geometry;
 use crate::kernels::convolution::{FilterGrad, InputGrad};
 use crate::kernels::fusion::{Landing, Source, Sums, Tile, Writer, padded_pitch};
@@ -171,8 +171,10 @@ pub fn backprop_filter(
         // and slices start on a line.
         unsafe {
             let writer = sink.as_ref().map(|sink| sink.writer(part, rows.clone(), blocking.block));
+            let steps = split.parts * slices.len() * blocking.step_count(units.len(), panels.len());
+            let traffic = &mut Traffic::starting_with(slots_in(multiply_adds / passes / steps));
             let task = Task { units, blocking, panels: panels.clone(), rows, sums };
-            vectorized!(simd, |v| plan.run(v, task, writer));
+            vectorized!(simd, |v| plan.run(v, task, writer, traffic));
         }
     });
     partials.add_up(simd);
@@ -206,8 +208,13 @@ impl<'a> Plan<'a> {
     /// # Safety
     /// The task's rows of the sums, and the writer's part of the input gradient, are its alone.
     #[inline(always)]
-    unsafe fn run<V: Vector>(&self, v: V, task: Task, mut writer: Option<Writer<'a>>) {
-        let traffic = &mut Traffic::new();
+    unsafe fn run<V: Vector>(
+        &self,
+        v: V,
+        task: Task,
+        mut writer: Option<Writer<'a>>,
+        traffic: &mut Traffic,
+    ) {
         let Self { inputs, grads, accumulation, .. } = *self;
         let mut staged_inputs = Buffer::scratch(inputs.staged_len(task.blocking.block));
         let mut staged_grads =

@@ -5,15 +5,19 @@
 
 use std::ops::Range;
 
-use super::panels::{MAX_WIDTH, Panels, STRIP_ROWS};
+use super::panels::{MAX_WIDTH, Panels, ROW_GRAIN};
 use super::patches::{Patches, Targets, Windows};
 use super::steps::Blocking;
-use super::tile::{Left, multiply};
+use super::tile::{Left, multiply, slots_in};
 use crate::kernels::fusion::{PerChannel, Sink, Source, Sums, Tile, Writer};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split, pieces};
 use crate::kernels::simd::{Simd, Vector, vectorized};
 use crate::kernels::traffic::{Region, Traffic};
+
+/// Rows that go through the micro-kernel in one call, as a rule and at most.
+const STRIP_ROWS: usize = 2 * ROW_GRAIN;
+const MAX_STRIP_ROWS: usize = 3 * ROW_GRAIN;
 
 /// A packed right operand.
 #[derive(Clone, Copy)]
@@ -24,7 +28,7 @@ pub(super) struct Weights<'a> {
 }
 
 #[repr(align(64))]
-struct Results([f32; STRIP_ROWS * MAX_WIDTH]);
+struct Results([f32; MAX_STRIP_ROWS * MAX_WIDTH]);
 
 impl Weights<'_> {
     /// Writes `left` times `panels` of the weights to the pixels `targets`.
@@ -46,7 +50,9 @@ impl Weights<'_> {
         let mut results = std::mem::MaybeUninit::<Results>::uninit();
         // SAFETY: only the field's address is taken.
         let start = unsafe { &raw mut (*results.as_mut_ptr()).0 }.cast();
-        for strip in pieces(0..left.rows.len(), STRIP_ROWS) {
+        // A few rows more do not make a strip of their own, which would go over the filter again.
+        let height = if left.rows.len() <= MAX_STRIP_ROWS { MAX_STRIP_ROWS } else { STRIP_ROWS };
+        for strip in pieces(0..left.rows.len(), height) {
             let left = (&Left { rows: &left.rows[strip.clone()], ..left }, self.panels.tile_rows);
             let first = targets.run(strip.clone());
             let direct = writer.direct().filter(|_| first.count == strip.len());
@@ -103,7 +109,9 @@ pub(super) fn gather(
         // SAFETY: each task has its own pixels or channels, and slices start on a line.
         let mut writer = unsafe { sink.writer(part, weights.panels.span(panels), longest) };
         let mut staged = Buffer::scratch(patches.staged_len(blocking.block));
-        let (mut windows, traffic) = (Windows::default(), &mut Traffic::new());
+        let steps = split.parts * slices.len() * blocking.step_count(units.len(), panels.len());
+        let (mut windows, traffic) =
+            (Windows::default(), &mut Traffic::starting_with(slots_in(multiply_adds / steps)));
         // SAFETY: the patches were planned for this source. Their tables address what is staged, and
         // the steps and phases together cover each target pixel of a block once.
         vectorized!(simd, |v| unsafe {

@@ -10,8 +10,6 @@ pub(super) const MAX_WIDTH: usize = 4 * LINE;
 pub(super) const MAX_ROWS: usize = 8;
 /// A multiple of every path's tile rows.
 pub(super) const ROW_GRAIN: usize = 24;
-/// Rows that go through the micro-kernel in one call.
-pub(super) const STRIP_ROWS: usize = 2 * ROW_GRAIN;
 
 /// The columns of a product, cut into panels that each fit the registers.
 ///

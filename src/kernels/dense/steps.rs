@@ -56,6 +56,11 @@ impl Blocking {
         Self { block: pixels.max(self.block), ..self }
     }
 
+    /// About the number of [`Self::steps`].
+    pub fn step_count(self, units: usize, panels: usize) -> usize {
+        units.div_ceil(self.chunk) * panels.div_ceil(self.group)
+    }
+
     /// The same with one step for each block, for work that cannot start on less.
     pub fn ungrouped(self) -> Self {
         Self { chunk: self.block, group: usize::MAX / 2, ..self }
@@ -63,9 +68,13 @@ impl Blocking {
 
     /// The same with blocks that cut `units` evenly.
     pub fn evened(self, units: usize) -> Self {
-        let block = units.div_ceil(units.div_ceil(self.block)).next_multiple_of(self.grain);
-        let chunk =
-            block.div_ceil(block.min(self.block).div_ceil(self.chunk)).next_multiple_of(self.grain);
+        // A quarter too long is better than one more piece.
+        let even = |total: usize, size: usize| {
+            let count = total.saturating_sub(size / 4).div_ceil(size).max(1);
+            total.div_ceil(count).next_multiple_of(self.grain)
+        };
+        let block = even(units, self.block);
+        let chunk = if self.chunk == self.block { block } else { even(block, self.chunk) };
         Self { block, chunk, ..self }
     }
 

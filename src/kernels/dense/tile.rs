@@ -7,6 +7,11 @@ use crate::kernels::fusion::Landing;
 use crate::kernels::simd::{Floats, LINE, Vector, outlined, times};
 use crate::kernels::traffic::Traffic;
 
+/// About the prefetch slots in a product of this many multiply-adds.
+pub(super) fn slots_in(multiply_adds: usize) -> usize {
+    multiply_adds / (12 * LINE)
+}
+
 /// The left operand: element `(i, k)` is at `start + rows[i] + depth[k]`.
 #[derive(Clone, Copy)]
 pub(super) struct Left<'a> {

@@ -15,6 +15,9 @@ use crate::kernels::parallel::pieces;
 use crate::kernels::simd::Vector;
 use crate::kernels::traffic::Traffic;
 
+/// About the prefetch slots in the work on one vector of the target.
+const SLOTS_PER_VECTOR: usize = 3;
+
 pub(super) struct Task<'a> {
     sweep: &'a Sweep<'a>,
     sliding: Rows<'a>,
@@ -32,6 +35,7 @@ impl<'a> Task<'a> {
         let (columns, channels, cut) = (&sweep.walks[1], sweep.geometry.out_channels, &sweep.cut);
         let folds = halves.correlation.as_ref().is_some_and(|(how, _)| how.folded > 1);
         let span_len = columns.targets_of(&(0..cut.stretch)).len() * channels;
+        let band_len = cut.band * columns.targets_of(&(0..cut.strip)).len() * channels;
         let repeats = channels / sweep.sliding.channels();
         Self {
             sweep,
@@ -40,7 +44,7 @@ impl<'a> Task<'a> {
             runs: vec![Vec::new(); sweep.phases.len()],
             tile: Buffer::scratch(cut.stretch * cut.group),
             unfolded: folds.then(|| [(); 2].map(|()| Buffer::scratch(span_len))),
-            traffic: Traffic::new(),
+            traffic: Traffic::starting_with(SLOTS_PER_VECTOR * band_len / sweep.lanes),
         }
     }
 

@@ -26,6 +26,7 @@ pub enum Activation {
 }
 
 /// Evaluates `$body` with `$name` rebound to a constant, so that each activation gets its own loop.
+/// A variable would not do: a closure captures it, and then holds the loops of all activations.
 macro_rules! each_activation {
     ($name:ident, $body:expr) => {
         $crate::kernels::fusion::each_activation!(
@@ -35,7 +36,8 @@ macro_rules! each_activation {
     ($name:ident, $body:expr, $($variant:ident)+) => {
         match $name {
             $($crate::kernels::Activation::$variant => {
-                let $name = $crate::kernels::Activation::$variant;
+                #[expect(non_upper_case_globals)]
+                const $name: $crate::kernels::Activation = $crate::kernels::Activation::$variant;
                 $body
             })+
         }

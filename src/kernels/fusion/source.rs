@@ -10,8 +10,8 @@ use crate::kernels::parallel::pieces;
 use crate::kernels::simd::{Vector, each_vector, outlined, times};
 use crate::kernels::traffic::{Region, Traffic};
 
-/// Pixels that one set of coefficients serves.
-const GROUP: usize = 16;
+/// Pixels that one set of coefficients serves. More would stray too far from address order.
+const GROUP: usize = 4;
 
 /// What the stored values stand for.
 #[derive(Clone, Copy)]

@@ -1,6 +1,5 @@
 //! The gradients from a caller's flat argmax, each index of which is checked.
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::error::{Result, invalid};
@@ -36,20 +35,15 @@ impl<'a> Indices<'a> {
         if self.include_batch { (image * self.inputs_per_image) as u64 } else { 0 }
     }
 
-    /// The highest index at `places`, counted from `base`, or none if one is outside that image.
+    /// The element of its image that the index at `place` names, if it names one.
     #[inline(always)]
-    fn highest(&self, places: Range<usize>, base: u64) -> Option<usize> {
-        let (indices, mut highest) = (&self.argmax[places.clone()], 0);
-        for &index in indices {
-            highest = (index as u64).wrapping_sub(base).max(highest);
+    fn element(&self, place: usize, base: u64) -> Option<usize> {
+        let element = (self.argmax[place] as u64).wrapping_sub(base);
+        if element >= self.inputs_per_image as u64 {
+            self.first_bad.fetch_min(place, Relaxed);
+            return None;
         }
-        let is_bad = |index: u64| index >= self.inputs_per_image as u64;
-        if !is_bad(highest) {
-            return Some(highest as usize);
-        }
-        let place = indices.iter().position(|&index| is_bad((index as u64).wrapping_sub(base)));
-        self.first_bad.fetch_min(places.start + place?, Relaxed);
-        None
+        Some(element as usize)
     }
 
     fn verdict(self) -> Result<()> {
@@ -64,11 +58,11 @@ impl<'a> Indices<'a> {
     }
 }
 
-/// Outputs whose indices are checked at a time, while they are in the first-level cache.
-const CHUNK: usize = 4 * LINE;
+/// Outputs between one round of prefetching and zeroing and the next.
+const CHUNK: usize = 2 * LINE;
 
 /// Outputs by which the prefetches lead.
-const AHEAD: usize = 4 * CHUNK;
+const AHEAD: usize = 8 * CHUNK;
 
 /// Adds each output gradient at its index. The input gradient is zeroed just ahead of the indices,
 /// so that it passes through the cache once.
@@ -83,36 +77,34 @@ pub(crate) fn flat_argmax_grad(
     let indices = Indices::new(geometry, argmax, include_batch);
     let (inputs, outputs) = (indices.inputs_per_image, indices.outputs_per_image);
     let tasks = parallel::task_count(32 * argmax.len(), input_grad.len());
-    let row_len = geometry.columns.input * geometry.in_channels;
-    let per_chunk = (CHUNK * inputs).div_ceil(outputs).next_multiple_of(LINE);
+    let lead = geometry.rows.window * geometry.columns.input * geometry.in_channels;
+    let per_chunk = (CHUNK * inputs).div_ceil(outputs).div_ceil(LINE);
     parallel::for_each_part(input_grad, inputs, tasks, |range, images| {
         vectorized!(simd, |v| {
             for (image, to) in (range.start / inputs..).zip(images.chunks_exact_mut(inputs)) {
-                let (base, mut zeroed) = (indices.base(image), 0);
+                let (base, mut zeroed) = (indices.base(image), lead.min(inputs));
+                to[..zeroed].fill(0.0);
                 for places in pieces(image * outputs..(image + 1) * outputs, CHUNK) {
-                    let Some(highest) = indices.highest(places.clone(), base) else { return };
                     for line in (0..CHUNK).step_by(LINE / 2) {
                         v.prefetch(
                             argmax.as_ptr().wrapping_add(places.start + AHEAD + line).cast(),
                         );
                         v.prefetch(output_grad.as_ptr().wrapping_add(places.start + AHEAD + line));
                     }
-                    let lead = highest + 1 + geometry.rows.stride * row_len;
-                    let end = (zeroed + per_chunk).min(lead).max(highest + 1).min(inputs);
-                    if end > zeroed {
-                        for vector in to[zeroed..end].chunks_mut(v.width()) {
-                            v.prefetch(vector.as_ptr().wrapping_add(4 * AHEAD));
-                            v.write(v.zero(), vector);
-                        }
-                        zeroed = end;
+                    for line in to[zeroed..].chunks_exact_mut(LINE).take(per_chunk) {
+                        v.prefetch(line.as_ptr().wrapping_add(4 * AHEAD));
+                        line.fill(0.0);
+                        zeroed += LINE;
                     }
-                    for (&index, gradient) in
-                        argmax[places.clone()].iter().zip(&output_grad[places])
-                    {
-                        // SAFETY: `highest` found every index of the chunk inside the image.
-                        unsafe {
-                            *to.get_unchecked_mut((index as u64 - base) as usize) += gradient
-                        };
+                    let gradients = &output_grad[places.clone()];
+                    let done = scatter(&argmax[places.clone()], base, gradients, &mut to[..zeroed]);
+                    for place in places.skip(done) {
+                        let Some(element) = indices.element(place, base) else { return };
+                        if element >= zeroed {
+                            to[zeroed..=element].fill(0.0);
+                            zeroed = element + 1;
+                        }
+                        to[element] += output_grad[place];
                     }
                 }
                 to[zeroed..].fill(0.0);
@@ -120,6 +112,22 @@ pub(crate) fn flat_argmax_grad(
         })
     });
     indices.verdict()
+}
+
+/// Adds gradients in order until an index is outside `to`, and returns how many it added.
+#[inline(always)]
+fn scatter(argmax: &[i64], base: u64, gradients: &[f32], to: &mut [f32]) -> usize {
+    let (Some(argmax), Some(gradients)) =
+        (argmax.first_chunk::<CHUNK>(), gradients.first_chunk::<CHUNK>())
+    else {
+        return 0;
+    };
+    for (done, (&index, gradient)) in argmax.iter().zip(gradients).enumerate() {
+        let element = usize::try_from((index as u64).wrapping_sub(base)).ok();
+        let Some(sum) = element.and_then(|element| to.get_mut(element)) else { return done };
+        *sum += gradient;
+    }
+    CHUNK
 }
 
 /// Gathers a tensor of the input's shape at the indices.
@@ -141,12 +149,9 @@ pub(crate) fn flat_argmax_grad_grad(
         {
             let image = places.start / outputs;
             let (base, from) = (indices.base(image), &input[image * inputs..][..inputs]);
-            if indices.highest(places.clone(), base).is_none() {
-                return;
-            }
-            for (to, &index) in to.iter_mut().zip(&argmax[places]) {
-                // SAFETY: `highest` found every index of the row inside the image.
-                *to = unsafe { *from.get_unchecked((index as u64 - base) as usize) };
+            for (to, place) in to.iter_mut().zip(places) {
+                let Some(element) = indices.element(place, base) else { return };
+                *to = from[element];
             }
         })
     });
