@@ -9,6 +9,9 @@ use super::{Findings, Picture};
 use crate::error::{Error, InFile, Result};
 use crate::model::{Classifier, Prediction};
 
+/// Images are decoded ahead of the model, up to about this many of its input pixels.
+const PIXELS_WAITING: usize = 1 << 25;
+
 impl Classifier {
     /// The `top` likeliest classes of each image file in `paths`, and of each image under the
     /// folders there, in order. A file that cannot be read is an error among the results, and the
@@ -30,8 +33,9 @@ impl Classifier {
                 .extend(found.is_empty().then(|| Error::file(path, "holds no images")));
             files.extend(found);
         }
-        // Enough to keep the threads decoding, unless the model's input is huge.
-        let batch = (2 * self.batch()).min(16) * rayon::current_num_threads();
+        let [rows, columns] = self.description().preprocessing.size;
+        let batch =
+            (16 * rayon::current_num_threads()).min(PIXELS_WAITING.div_ceil(rows * columns));
         let mut files = files.into_iter();
         let batches = std::iter::from_fn(move || {
             (files.len() > 0).then(|| self.predict_batch(files.by_ref().take(batch).collect(), top))

@@ -55,6 +55,8 @@ fn fuzz(
 }
 
 fn write(path: PathBuf, bytes: impl AsRef<[u8]>) -> PathBuf {
+    // Some file systems flush a file that is written over, which is slower than any case.
+    let _ = fs::remove_file(&path);
     fs::write(&path, bytes).unwrap();
     path
 }
