@@ -124,9 +124,7 @@ def long(binary: Path, scratch: Path) -> bool:
     options = "--width 0.25 --batch 8 --epochs 27 --threads 1".split()  # 750 steps an epoch
     lines = json_lines(binary, "train", "--out", scratch / "run", *options)
     # The fastest of several epochs is the one that other work disturbed least.
-    early, late = (
-        min(line["seconds"] for line in part) / 750 for part in (lines[1:7], lines[-6:])
-    )
+    early, late = (min(line["seconds"] for line in part) / 750 for part in (lines[1:7], lines[-6:]))
     first, last = (lines[index]["peak_memory_mb"] for index in (1, -1))
     print(f"a step: {1e3 * early:.2f} ms, then {1e3 * late:.2f} ms")
     print(f"peak memory: {first:.1f} MB, then {last:.1f} MB")

@@ -6,11 +6,11 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use mobigrad::Runtime;
 use mobigrad::data::{Loading, Source};
 use mobigrad::model::{Architecture, Classifier, Description};
 use mobigrad::report::{PredictionFormat, Reporter};
 use mobigrad::train::{Event, Existing, RunFolder, Settings, Trainer};
+use mobigrad::{Ranks, Runtime};
 
 /// Fine-tunes MobileNetV3-Small on a folder of photos. Run it again to resume.
 #[derive(Parser)]
@@ -44,6 +44,10 @@ fn main() -> mobigrad::Result<()> {
         .classifier_first(network.features(), network.classifier())
         .keep_in(&folder, &description)
         .fit(&data.train, &data.validation, |event| reporter.show(event))?;
+    // Under `mpirun`, the rest is for one rank.
+    if !Ranks::current()?.is_first() {
+        return Ok(());
+    }
 
     // The file alone is enough to predict.
     let classifier = Classifier::open(folder.model_path())?;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Parser;
+use mobigrad::Ranks;
 use mobigrad::data::{Dataset, Loading, Source};
 use mobigrad::model::save_weights;
 use mobigrad::nn::{
@@ -65,6 +66,10 @@ fn train(arguments: &Arguments) -> Result<(), Box<dyn std::error::Error + Send +
     let mut reporter = Reporter::new(arguments.json).keys(&JSON_KEYS);
     let trainer = Trainer::new(&model, settings);
     let outcome = trainer.fit(&data.train, &data.validation, |event| reporter.show(event))?;
+    // Under `mpirun`, the rest is for one rank.
+    if !Ranks::current()?.is_first() {
+        return Ok(());
+    }
 
     save_weights(&model, WEIGHTS)?;
     if !arguments.json {
@@ -75,7 +80,7 @@ fn train(arguments: &Arguments) -> Result<(), Box<dyn std::error::Error + Send +
 
 fn main() -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     let arguments = Arguments::parse();
-    let pool =
-        rayon::ThreadPoolBuilder::new().num_threads(arguments.threads.unwrap_or(0)).build()?;
+    let threads = arguments.threads.or(Ranks::current()?.threads());
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build()?;
     pool.install(|| train(&arguments))
 }
