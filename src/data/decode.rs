@@ -17,6 +17,14 @@ use crate::model::Preprocessing;
 
 const FILE_BYTE_LIMIT: u64 = 2 << 30;
 
+/// Cameras' raw files that are TIFF files by their content, and whose first page is a preview.
+pub(super) const RAW_EXTENSIONS: &str = "arw cr2 dng nef nrw pef sr2";
+
+pub(super) fn has_extension(path: &Path, extensions: &str) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    extensions.split(' ').any(|known| extension.eq_ignore_ascii_case(known))
+}
+
 impl Picture {
     /// Reads a JPEG, PNG, WebP, BMP, GIF or TIFF file, whatever its name ends in.
     ///
@@ -44,6 +52,12 @@ fn read_file(path: &Path, enough: usize) -> Result<Picture> {
     let file = std::fs::File::open(path).in_file(path)?;
     if file.metadata().in_file(path)?.len() > FILE_BYTE_LIMIT {
         return Err(Error::file(path, "is larger than 2 GiB, the limit for an image file"));
+    }
+    if has_extension(path, RAW_EXTENSIONS) {
+        return Err(Error::file(
+            path,
+            "is a camera's raw file, which is not read: convert it to JPEG",
+        ));
     }
     read(BufReader::new(file), enough).in_file(path)
 }

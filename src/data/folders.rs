@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
+use super::decode::{RAW_EXTENSIONS, has_extension};
 use super::source::split_named;
 use super::{Findings, Source};
 use crate::error::{Error, Result};
@@ -15,7 +16,8 @@ use crate::error::{Error, Result};
 const LITTER: [&str; 5] = ["__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir", "$RECYCLE.BIN"];
 
 /// A file with one of these is meant as an image, whether or not it can be decoded.
-const EXTENSIONS: &str = "jpg jpeg jpe jfif png webp bmp gif tif tiff heic heif avif jxl jp2 dng cr2 cr3 nef arw ppm pgm psd svg";
+const EXTENSIONS: &str =
+    "jpg jpeg jpe jfif png webp bmp gif tif tiff heic heif avif jxl jp2 cr3 ppm pgm psd svg";
 
 pub(super) fn open(root: &Path) -> Result<Source> {
     let (mut findings, mut splits) = (Findings::default(), [const { Vec::new() }; 3]);
@@ -111,7 +113,6 @@ pub(super) fn images_under(folder: &Path, findings: &mut Findings) -> Vec<PathBu
 }
 
 fn is_image(file: &DirEntry) -> bool {
-    let extension = file.path().extension().unwrap_or_default();
     let starts_as_one = || {
         let mut start = [0; 16];
         let read =
@@ -124,7 +125,7 @@ fn is_image(file: &DirEntry) -> bool {
             && image::guess_format(&start).is_ok_and(|format| format.reading_enabled())
     };
     file.file_type().is_file()
-        && (EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known))
+        && ([EXTENSIONS, RAW_EXTENSIONS].iter().any(|known| has_extension(file.path(), known))
             || starts_as_one())
 }
 

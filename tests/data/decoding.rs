@@ -118,6 +118,14 @@ fn what_is_not_read_is_said() {
 }
 
 #[test]
+fn the_preview_in_a_raw_file_is_not_taken_for_the_photo() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("DSC_0001.NEF");
+    std::fs::write(&path, encoded(noise(0, 8), ImageFormat::Tiff)).unwrap();
+    assert_fails(Picture::open(path), &["DSC_0001.NEF", "raw file"]);
+}
+
+#[test]
 fn a_huge_image_is_refused_from_its_header() {
     let mut jpeg = encoded(noise(0, 8), ImageFormat::Jpeg);
     let frame = jpeg.windows(2).position(|marker| marker == [0xff, 0xc0]).unwrap();
