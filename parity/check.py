@@ -73,7 +73,7 @@ def counts(folder: Path) -> Iterator[Finding]:
     for name in MODELS:
         wrong = 0
         for width in (1.0, 0.35, 0.75, 1.4):
-            shape, classes = ((1, 3, 224, 224), 1000) if width == 1 else ((1, 2, 75, 100), 7)
+            shape, classes = ((1, 3, 224, 224), 1000) if width == 1 else ((3, 2, 75, 100), 7)
             ours = driver.run(
                 "count", name, folder, torch.zeros(shape), width=width, classes=classes
             )
@@ -85,7 +85,7 @@ def counts(folder: Path) -> Iterator[Finding]:
                 )
                 parameters = sum(parameter.numel() for parameter in model.parameters())
                 macs = count_macs(model, torch.zeros(shape))
-            wrong += (ours["parameters"] != parameters) + (ours["macs"] != macs)
+            wrong += (ours["parameters"] != parameters) + (ours["macs"] != [macs, macs])
         yield f"{name}: counts that differ, of 8", wrong, 0
 
 

@@ -4,11 +4,13 @@ mod every_op;
 
 use std::path::PathBuf;
 
+use mobigrad::cost::Device;
 use mobigrad::model::{
     Architecture, Classifier, Description, export_onnx, load_weights, save_model, save_weights,
 };
 use mobigrad::ndarray::Array4;
-use mobigrad::nn::{Layer, Module};
+use mobigrad::nn::Layer;
+use mobigrad::report::Estimate;
 use mobigrad::{Runtime, Tensor};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -32,7 +34,7 @@ struct Job {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Task {
-    /// Parameters and multiply-adds.
+    /// Parameters, and the multiply-adds of `mobigrad cost` and of `mobigrad models`.
     Count,
     /// The logits of a hub model.
     Pretrained,
@@ -47,7 +49,10 @@ fn main() -> Result<()> {
     let results = match job.task {
         Task::Count => {
             let network = job.architecture()?.build()?;
-            json!({ "parameters": network.parameter_count(), "macs": network.macs_per_image()? })
+            let device = Device { gflops_per_s: 1.0, gb_per_s: 1.0 };
+            let estimate = Estimate::new(&network, job.shape, device)?;
+            let macs = [estimate.macs_per_image, network.macs_per_image()?];
+            json!({ "parameters": estimate.parameters, "macs": macs })
         }
         Task::Pretrained => job.logits(&Classifier::open(&job.model)?)?,
         Task::Step => job.step()?,

@@ -7,7 +7,8 @@ use crate::error::Result;
 use crate::kernels::memory::Pool;
 use crate::nn::Layer;
 use crate::optim::Optimizer;
-use crate::{Ledger, Runtime, Tensor};
+use crate::tape::Graph;
+use crate::{Ledger, Runtime, Tape, Tensor};
 
 /// A step of a classifier on a batch that is already in memory: forward and cross-entropy, and in
 /// training also backward and SGD with momentum. Training changes the model's weights.
@@ -37,6 +38,9 @@ pub struct StepTiming {
     /// The number of those steps.
     #[serde(skip)]
     pub steps: usize,
+    /// Their time in all.
+    #[serde(skip)]
+    pub seconds: f64,
 }
 
 impl<'a> Step<'a> {
@@ -62,8 +66,20 @@ impl<'a> Step<'a> {
 
     /// Runs it once.
     pub fn run(&mut self) -> Result<()> {
-        let tape =
-            if self.optimizer.is_some() { self.runtime.train() } else { self.runtime.infer() };
+        self.run_on(&self.tape())
+    }
+
+    /// Runs it once on a shape-only runtime, and returns its ops.
+    pub(crate) fn trace(&mut self) -> Result<Graph> {
+        let tape = self.tape();
+        self.run_on(&tape).map(|()| tape.graph())
+    }
+
+    fn tape(&self) -> Tape {
+        if self.optimizer.is_some() { self.runtime.train() } else { self.runtime.infer() }
+    }
+
+    fn run_on(&mut self, tape: &Tape) -> Result<()> {
         let logits = self.model.forward(tape.input(&self.images))?;
         let classes = logits.shape().last().map_or(1, |&classes| classes.max(1));
         let labels: Vec<usize> =
@@ -78,12 +94,13 @@ impl<'a> Step<'a> {
         self.run()?;
         let (first_step_s, flops) =
             (start.elapsed().as_secs_f64(), self.runtime.take_ledger().flops());
-        let mut steps = 0;
+        let (mut steps, steady) = (0, Instant::now());
         let step_s = median_seconds(budget, || {
             steps += 1;
             self.run()
         })?;
         Ok(StepTiming {
+            seconds: steady.elapsed().as_secs_f64(),
             step_s,
             images_per_s: self.images.shape()[0] as f64 / step_s,
             gflops_per_s: flops as f64 / step_s / 1e9,

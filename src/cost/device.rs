@@ -1,7 +1,7 @@
 use super::Cost;
 
 /// A machine as the cost model sees it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 pub struct Device {
     /// Peak arithmetic rate.
     pub gflops_per_s: f64,

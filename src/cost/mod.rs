@@ -16,8 +16,10 @@
 //! ```
 
 mod device;
+mod prediction;
 
 pub use device::Device;
+pub use prediction::Load;
 
 use crate::geometry::Geometry;
 

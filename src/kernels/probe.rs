@@ -60,6 +60,31 @@ impl Machine {
         })
     }
 
+    /// A quick measure for the start of a run, whose peak memory it must not raise. A small buffer
+    /// is copied to and fro with streaming stores, which on x86 leave none of it in the caches.
+    /// Elsewhere the bandwidth may be a cache's.
+    pub(crate) fn glance() -> Result<Self> {
+        let (simd, threads) = (Simd::detect()?, rayon::current_num_threads());
+        let (pool, len) = (Pool::new(0), (1 << 20) * threads.clamp(2, 16).div_ceil(2));
+        let (mut from, mut to) = (pool.take(len)?, pool.take(len)?);
+        from.iter_mut().zip(0..).for_each(|(value, index)| *value = index as f32);
+        let mut round = || {
+            parallel::for_each_part(&mut to, LINE, threads, |range, to| {
+                vectorized!(simd, |v| copy(v, &from[range], to, true));
+            });
+            std::mem::swap(&mut from, &mut to);
+        };
+        round();
+        let gb_per_s = best_rate(Duration::from_millis(8), 8 * len, round);
+        Ok(Self {
+            simd: simd.name().to_owned(),
+            threads,
+            fma_gflops_per_s: Self::measure_fma(Duration::from_millis(20))?,
+            read_gb_per_s: gb_per_s,
+            memory_gb_per_s: gb_per_s,
+        })
+    }
+
     /// The FMA peak alone, in GFLOP/s. It needs no memory.
     pub fn measure_fma(budget: Duration) -> Result<f64> {
         const ROUNDS: usize = 500_000;

@@ -45,15 +45,16 @@ fn confusions(evaluation: &Evaluation) -> String {
         let numbers = (0..names.len()).map(|index| index.to_string());
         return table(["predicted as".to_owned()].into_iter().chain(numbers), 1, rows);
     }
-    let mut mistakes: Vec<_> = (evaluation.verdicts().iter().filter(|verdict| verdict.rank > 0))
-        .map(|verdict| (verdict.label, verdict.predicted))
-        .collect();
-    mistakes.sort_unstable();
-    let mut kinds: Vec<_> = mistakes.chunk_by(PartialEq::eq).collect();
-    kinds.sort_by_key(|kind| std::cmp::Reverse(kind.len()));
-    let rows = kinds
-        .iter()
-        .take(20)
-        .map(|kind| [names[kind[0].0].clone(), names[kind[0].1].clone(), kind.len().to_string()]);
+    let rows = commonest(&evaluation.pairs()).into_iter().map(|[label, predicted, images]| {
+        [names[label].clone(), names[predicted].clone(), images.to_string()]
+    });
     table(["class", "mistaken for", "images"], 2, rows)
+}
+
+/// The 20 commonest mistakes among the cells of a confusion matrix.
+pub(super) fn commonest(pairs: &[[usize; 3]]) -> Vec<[usize; 3]> {
+    let mut wrong: Vec<_> = pairs.iter().copied().filter(|pair| pair[0] != pair[1]).collect();
+    wrong.sort_by_key(|&[.., images]| std::cmp::Reverse(images));
+    wrong.truncate(20);
+    wrong
 }

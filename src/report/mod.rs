@@ -1,18 +1,31 @@
-//! Events and results as text for a terminal or a pipe, and as JSON lines. Text fits 100 columns
-//! and holds no control codes.
+//! Where a run's arithmetic and time go, as text, as JSON and as a web page. `docs/reports.md`
+//! shows each.
+//!
+//! | Before a run | While it goes on | After it |
+//! | --- | --- | --- |
+//! | [`Estimate`], [`Profile`] | [`Reporter`] | [`write_page`] |
+//!
+//! Text fits 100 columns. It has colour only on a terminal, and not under `NO_COLOR`.
 
 mod data;
 mod epochs;
+mod estimate;
 mod evaluation;
+mod family;
 mod ops;
+mod page;
 #[cfg(feature = "images")]
 mod predictions;
+mod profile;
 mod reporter;
 mod text;
 
 pub use data::findings_text;
+pub use estimate::{Estimate, LayerCost, Saving};
 pub use evaluation::evaluation_text;
 pub use ops::op_table;
+pub use page::write_page;
 #[cfg(feature = "images")]
 pub use predictions::PredictionFormat;
+pub use profile::{Bound, Measured, Profile};
 pub use reporter::Reporter;

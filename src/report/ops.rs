@@ -48,13 +48,7 @@ fn time_by_kernel(ledger: &Ledger) -> String {
         |(name, [seconds, flops, bytes])| {
             let [gflops, gigabytes] =
                 [flops, bytes].map(|amount| format!("{:.1}", amount / seconds / 1e9));
-            [
-                name,
-                format!("{seconds:.3}"),
-                percent((seconds / all_seconds) as f32),
-                gflops,
-                gigabytes,
-            ]
+            [name, format!("{seconds:.3}"), percent(seconds / all_seconds), gflops, gigabytes]
         },
     );
     table(["kernel", "seconds", "share", "GFLOP/s", "GB/s"], 1, rows)

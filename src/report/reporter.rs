@@ -3,17 +3,18 @@ use std::io::Write;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::text::printable;
-use super::{data, epochs, evaluation};
-use crate::train::{EpochMetrics, Event, Outcome, Plan, Stop};
+use super::{data, epochs, evaluation, write_page};
+use crate::train::{EpochMetrics, Event, Outcome, Plan, Record, Stop};
 
-/// Prints a run's [`Event`]s as they happen. A progress bar goes to standard error, if that is a
-/// terminal.
+/// Prints a run's [`Event`]s as they happen, and keeps `report.html` in its folder up to date. A
+/// progress bar goes to standard error, if that is a terminal.
 #[derive(Default)]
 pub struct Reporter {
     is_json: bool,
     keys: Vec<&'static str>,
     bar: Option<ProgressBar>,
     model_path: Option<String>,
+    page_path: Option<String>,
 }
 
 impl Reporter {
@@ -31,6 +32,10 @@ impl Reporter {
 
     /// Prints what there is to say about `event`.
     pub fn show(&mut self, event: Event) {
+        // Under `mpirun`, a program's own calls come on every rank.
+        if crate::Ranks::current().is_ok_and(|ranks| !ranks.is_first()) {
+            return;
+        }
         match event {
             Event::Loading { done, total } => {
                 self.advance("reading".to_owned(), [done, total], None)
@@ -43,7 +48,7 @@ impl Reporter {
                 let _ = write!(std::io::stderr(), "{}", data::findings_text(&splits.findings));
             }
             Event::Started(plan) => self.start(plan),
-            Event::Recorded(_) => {}
+            Event::Recorded(record) => self.rewrite_page(record),
             Event::Epoch(metrics) => {
                 self.bar = None;
                 let line = if self.is_json { self.json(metrics) } else { epochs::row(metrics) };
@@ -88,6 +93,19 @@ impl Reporter {
         if let Some(path) = self.model_path.take() {
             self.say(&format!("\nThe model is in {path}"));
         }
+        if let Some(path) = self.page_path.take() {
+            self.say(&format!("The report is in {path}"));
+        }
+    }
+
+    /// The page can be made again from the record, so a failure is only a warning.
+    fn rewrite_page(&mut self, record: &Record) {
+        let Some(path) = record.page_path() else { return };
+        self.page_path = Some(printable(path.display()));
+        if let Err(error) = write_page(record, path) {
+            (self.bar, self.page_path) = (None, None);
+            let _ = writeln!(std::io::stderr(), "warning: {}", printable(error));
+        }
     }
 
     fn json(&self, metrics: &EpochMetrics) -> String {
@@ -115,8 +133,9 @@ impl Reporter {
     fn advance(&mut self, label: String, [done, total]: [usize; 2], loss: Option<f32>) {
         self.bar.take_if(|bar| bar.length() != Some(total as u64) || bar.position() > done as u64);
         let bar = self.bar.get_or_insert_with(|| {
-            let style =
-                ProgressStyle::with_template("{prefix:>9} [{bar:40}] {pos}/{len} {eta:>4}  {msg}");
+            let style = ProgressStyle::with_template(
+                "{prefix:>9} [{bar:40.cyan}] {pos}/{len} {eta:>4}  {msg}",
+            );
             let bar = ProgressBar::new(total as u64)
                 .with_style(style.expect("a valid template").progress_chars("=> "));
             bar.with_prefix(label).with_position(done as u64).with_finish(ProgressFinish::AndClear)

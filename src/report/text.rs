@@ -1,5 +1,7 @@
 //! Figures, names and tables as the reports write them.
 
+use std::fmt::{self, Formatter};
+
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 
 const WIDTH: u16 = 100;
@@ -11,13 +13,53 @@ pub(super) fn scaled(value: f64) -> String {
         .take_while(|&power| value >= 0.9995 * 1e3f64.powi(power as i32))
         .count();
     let value = value / 1e3f64.powi(power as i32);
-    let decimals =
-        if power == 0 { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
-    format!("{value:.decimals$}{}", prefixes[power])
+    if power == 0 { format!("{value:.0}") } else { figures(value) + prefixes[power] }
 }
 
-pub(super) fn percent(share: f32) -> String {
-    format!("{:.1}%", 100.0 * share)
+pub(super) fn percent(share: impl Into<f64>) -> String {
+    format!("{:.1}%", 100.0 * share.into())
+}
+
+pub(super) fn whole_percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
+/// As [`scaled`], with a unit: `1.23 GFLOP`.
+pub(super) fn amount(value: f64, unit: &str) -> String {
+    let text = scaled(value);
+    let (digits, prefix) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+    format!("{digits} {prefix}{unit}")
+}
+
+/// Three figures at least, and no prefix.
+pub(super) fn figures(value: f64) -> String {
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$}")
+}
+
+/// A time that may be far below a second.
+pub(super) fn short_duration(seconds: f64) -> String {
+    match seconds {
+        ..0.9995 => figures(1e3 * seconds) + " ms",
+        ..59.5 => figures(seconds) + " s",
+        _ => duration(seconds),
+    }
+}
+
+pub(super) fn sides(shape: &[usize]) -> String {
+    shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x")
+}
+
+/// Writes paragraphs. In the alternate form, the heading of each table is bold on a terminal.
+pub(super) fn write_paragraphs(to: &mut Formatter, paragraphs: &[String]) -> fmt::Result {
+    let emphasise = |text: &String| match text.split_once('\n').filter(|_| to.alternate()) {
+        Some((first, rest)) if first.contains("  ") => {
+            format!("{}\n{rest}", console::style(first).bold())
+        }
+        _ => text.clone(),
+    };
+    let paragraphs: Vec<_> = paragraphs.iter().map(emphasise).collect();
+    to.write_str(&paragraphs.join("\n\n"))
 }
 
 pub(super) fn duration(seconds: f64) -> String {

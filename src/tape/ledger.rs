@@ -1,8 +1,8 @@
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::cost::Cost;
 
@@ -87,7 +87,10 @@ impl Launch {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub layer: String,
-    pub kernel: String,
+    /// Without the batch.
+    pub shape: Vec<usize>,
+    /// Each one's op and pass.
+    pub members: Vec<(String, Pass)>,
     pub calls: u64,
     pub flops: u64,
     pub bytes: u64,
@@ -137,10 +140,14 @@ impl Ledger {
     }
 
     pub(crate) fn entries(&self) -> Vec<Entry> {
-        let entry = |launch: &Launch| {
-            let (layer, kernel) = (launch.layer.clone(), launch.name());
-            let (Cost { flops, bytes }, &Launch { calls, seconds, .. }) = (launch.cost(), launch);
-            Entry { layer, kernel, calls, flops, bytes, seconds }
+        let entry = |launch: &Launch| Entry {
+            layer: launch.layer.clone(),
+            shape: launch.shape.iter().skip(1).copied().collect(),
+            members: launch.members.iter().map(|member| (member.op.into(), member.pass)).collect(),
+            calls: launch.calls,
+            flops: launch.cost().flops,
+            bytes: launch.bytes,
+            seconds: launch.seconds,
         };
         self.launches.iter().map(entry).collect()
     }
@@ -152,11 +159,13 @@ impl Ledger {
         calls: u64,
         seconds: f64,
     ) {
-        let mut hasher = DefaultHasher::new();
         // The batch is left out, so that a short last one shares its rows.
-        (layer, shape.get(1..)).hash(&mut hasher);
-        members.iter().for_each(|member| (member.op, member.pass).hash(&mut hasher));
-        let place = *self.places.entry(hasher.finish()).or_insert(self.launches.len());
+        let sides = bytemuck::cast_slice(shape.get(1..).unwrap_or_default());
+        let site = xxh3_64_with_seed(layer.as_bytes(), xxh3_64_with_seed(sides, 0));
+        let key = members.iter().fold(site, |key, member| {
+            xxh3_64_with_seed(member.op.as_bytes(), key ^ member.pass as u64)
+        });
+        let place = *self.places.entry(key).or_insert(self.launches.len());
         let Some(launch) = self.launches.get_mut(place) else {
             let (layer, shape, members) = (layer.to_owned(), shape.to_vec(), members.to_vec());
             return self.launches.push(Launch { layer, shape, members, calls, bytes, seconds });

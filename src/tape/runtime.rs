@@ -104,6 +104,11 @@ impl Runtime {
         self.engine.activations.footprint() + self.engine.gradients.footprint()
     }
 
+    /// A shape-only runtime that fuses if this one does.
+    pub(crate) fn shape_only_twin(&self) -> Self {
+        if self.engine.fuses { Self::shapes_only() } else { Self::shapes_only().unfused() }
+    }
+
     pub(crate) fn computes(&self) -> bool {
         self.engine.computes
     }

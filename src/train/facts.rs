@@ -39,13 +39,17 @@ pub(super) fn of_job(job: &Job) -> Facts {
     ]
 }
 
-pub(super) fn of_model(model: &dyn Layer, input: &[usize]) -> Facts {
+/// The learned values that are not frozen.
+pub(crate) fn trained_count(model: &dyn Layer) -> usize {
     let trained = model.parameters().into_iter().filter(is_trained);
-    let trained: usize = trained.map(|weights| weights.shape().iter().product::<usize>()).sum();
+    trained.map(|weights| weights.shape().iter().product::<usize>()).sum()
+}
+
+pub(super) fn of_model(model: &dyn Layer, input: &[usize]) -> Facts {
     let sides: Vec<_> = input.iter().map(usize::to_string).collect();
     vec![
         fact("parameters", model.parameter_count()),
-        fact("trained parameters", trained),
+        fact("trained parameters", trained_count(model)),
         fact("input", sides.join("x")),
     ]
 }

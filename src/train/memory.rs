@@ -6,7 +6,7 @@ use crate::nn::Layer;
 use crate::{Parameter, Runtime};
 
 /// The memory that the system and this process's control group can still give.
-pub(super) fn available_bytes() -> u64 {
+pub(crate) fn available_bytes() -> u64 {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
     // A group's own count of free memory leaves out the file cache, which it can drop.

@@ -39,9 +39,12 @@ mod weights;
 
 pub use evaluation::{ClassScore, Evaluation, Verdict, evaluate};
 pub use event::{EpochMetrics, Event, Outcome, Plan, Stage, Stop};
+pub(crate) use facts::trained_count;
 pub use folder::{Existing, RunFolder};
 pub use job::{Freeze, Job, Start};
+pub(crate) use memory::available_bytes;
 pub use record::Record;
+pub(crate) use review::{Mistake, Review};
 pub use settings::{Method, Settings};
 pub use tracker::Tracker;
 pub use trainer::Trainer;

@@ -1,7 +1,6 @@
 //! What a run keeps for its report, beside `metrics.jsonl`.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,13 +13,13 @@ use crate::Ledger;
 use crate::data::Dataset;
 use crate::error::{Error, InFile, Result};
 use crate::kernels::Machine;
-use crate::model::write_atomically;
+use crate::model::{check_version, write_unsynced};
 use crate::tape::Entry;
 
 const VERSION: u64 = 1;
 
-/// All that the report of a run shows: its settings and epochs, the kernels of the latest epoch, and
-/// the mistakes of the best.
+/// All that the report of a run shows: its settings and epochs, the kernels of the latest epoch,
+/// and the mistakes of the best.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     format_version: u64,
@@ -47,14 +46,16 @@ impl Record {
             let cause = format!("holds no {METRICS}: it is no run folder, or no epoch is done yet");
             return Err(Error::file(folder, cause));
         }
-        let text = std::fs::read_to_string(&path).in_file(&path)?;
-        let lines = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+        let bytes = read_without_mark(&path)?;
+        let lines = serde_json::Deserializer::from_slice(&bytes);
         let history: Vec<_> = lines.into_iter().collect::<Result<_, _>>().in_file(&path)?;
         if history.is_empty() {
             return Err(Error::file(&path, "holds no epoch"));
         }
         let stored = match (Self::stored_in(folder)?, folder.join(CHECKPOINT)) {
-            (Some(stored), _) => stored,
+            (Some(stored), _) => stored
+                .map_err(|cause| format!("is damaged ({cause}): remove it to report without it"))
+                .in_file(folder.join(RECORD))?,
             (None, checkpoint) if checkpoint.exists() => {
                 Self { facts: facts::in_checkpoint(&checkpoint)?, ..Self::default() }
             }
@@ -68,7 +69,8 @@ impl Record {
         self.folder.as_ref().map(|folder| folder.join(PAGE))
     }
 
-    fn stored_in(folder: &Path) -> Result<Option<Self>> {
+    /// The record in `folder`, if there is one. The inner error is damage.
+    fn stored_in(folder: &Path) -> Result<Option<serde_json::Result<Self>>> {
         #[derive(Deserialize)]
         struct Header {
             format_version: u64,
@@ -78,24 +80,15 @@ impl Record {
         if !path.exists() {
             return Ok(None);
         }
-        let text = std::fs::read_to_string(&path).in_file(&path)?;
-        let text = text.trim_start_matches('\u{feff}');
-        let damaged = |cause: &dyn std::fmt::Display| {
-            Error::file(&path, format!("is damaged ({cause}): remove it to go on without it"))
-        };
-        let Header { format_version } = serde_json::from_str(text).map_err(|e| damaged(&e))?;
-        if format_version > VERSION {
-            let cause = format!(
-                "is of format version {format_version}, from a newer mobigrad: this one reads \
-                 version {VERSION}"
-            );
-            return Err(Error::file(&path, cause));
+        let bytes = read_without_mark(&path)?;
+        if let Ok(Header { format_version }) = serde_json::from_slice(&bytes) {
+            check_version(format_version, VERSION).in_file(&path)?;
         }
-        let record: Self = serde_json::from_str(text).map_err(|cause| damaged(&cause))?;
-        if !record.validation.iter().chain(&record.test).all(Review::is_possible) {
-            return Err(damaged(&"it counts a class that it does not name"));
-        }
-        Ok(Some(record))
+        Ok(Some(serde_json::from_slice(&bytes).and_then(|record: Self| {
+            let is_possible = record.validation.iter().chain(&record.test).all(Review::is_possible);
+            let fault = || serde::de::Error::custom("it counts a class that it does not name");
+            is_possible.then_some(record).ok_or_else(fault)
+        })))
     }
 
     /// Measures the machine, and takes over what `folder` has kept of the epochs in `progress`.
@@ -106,13 +99,15 @@ impl Record {
     ) -> Result<Self> {
         let folder = folder.map(|folder| folder.path().to_owned());
         let earlier = folder.as_deref().filter(|_| !progress.history.is_empty());
-        let earlier = earlier.map(Self::stored_in).transpose()?.flatten().unwrap_or_default();
+        // A power cut can damage the record, and the run does not depend on it.
+        let earlier = earlier.map(Self::stored_in).transpose()?.flatten();
+        let earlier = earlier.and_then(Result::ok).unwrap_or_default();
         // A kill can come between the checkpoint and the record.
         let best_epoch = progress.best().map(|best| best.epoch);
         let validation = earlier.validation.filter(|review| Some(review.epoch) == best_epoch);
         let machine = match earlier.machine.filter(|_| progress.stop.is_some()) {
             Some(machine) => machine,
-            None => glance()?,
+            None => Machine::glance()?,
         };
         Ok(Self {
             format_version: VERSION,
@@ -151,16 +146,12 @@ impl Record {
         let Some(path) = self.folder.as_ref().map(|folder| folder.join(RECORD)) else {
             return Ok(());
         };
-        write_atomically(&path, &serde_json::to_vec(self).in_file(&path)?)
+        write_unsynced(&path, &serde_json::to_vec(self).in_file(&path)?)
     }
 }
 
-fn glance() -> Result<Machine> {
-    Ok(Machine {
-        simd: crate::kernels::Simd::detect()?.name().to_owned(),
-        threads: rayon::current_num_threads(),
-        fma_gflops_per_s: Machine::measure_fma(Duration::from_millis(25))?,
-        read_gb_per_s: 0.0,
-        memory_gb_per_s: 0.0,
-    })
+/// A text file, without the byte order mark that an editor may have added.
+fn read_without_mark(path: &Path) -> Result<Vec<u8>> {
+    let bytes = std::fs::read(path).in_file(path)?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }

@@ -53,7 +53,8 @@ impl Review {
                 Some(mistake) => mistake.thumbnail.clone(),
                 None => thumbnail(data, index),
             };
-            Mistake { index, file: None, label, predicted, confidence, thumbnail }
+            let file = data.path(index).map(|path| path.display().to_string());
+            Mistake { index, file, label, predicted, confidence, thumbnail }
         };
         Self {
             epoch,
@@ -73,8 +74,8 @@ impl Review {
 }
 
 impl Evaluation {
-    /// The cells of the confusion matrix that are not zero, in order: the right class, the predicted
-    /// one and the number of images.
+    /// The cells of the confusion matrix that are not zero, in order: the right class, the
+    /// predicted one and the number of images.
     pub(crate) fn pairs(&self) -> Vec<[usize; 3]> {
         let mut pairs: Vec<_> =
             self.verdicts().iter().map(|verdict| (verdict.label, verdict.predicted)).collect();
@@ -93,8 +94,13 @@ fn thumbnail(data: &dyn Dataset, index: usize) -> Option<String> {
     let mut input = vec![0.0; rows * columns * channels];
     data.read(index, &mut input).ok()?;
     let (low, high) = input.iter().fold((f32::MAX, f32::MIN), |(l, h), &x| (l.min(x), h.max(x)));
-    let undo = |_: usize| (1.0 / (high - low), low / (low - high));
-    let undo = [0, 1, 2].map(|channel| undo(channel % channels));
+    // Numbers of no known origin are stretched from black to white.
+    let undo = [0, 1, 2].map(|channel| match data.preprocessed_by() {
+        Some(by) if by.channels() == channels && by.check().is_ok() => {
+            (by.std[channel % channels], by.mean[channel % channels])
+        }
+        _ => (1.0 / (high - low), low / (low - high)),
+    });
 
     let shrink = rows.max(columns).div_ceil(SIDE);
     let [height, width] = [rows, columns].map(|side| side.div_ceil(shrink));

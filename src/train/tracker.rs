@@ -11,7 +11,8 @@ use crate::optim::Optimizer;
 use crate::{Runtime, Var};
 
 /// Gives a loop of your own the [`Trainer`](super::Trainer)'s figures and events, and so its table,
-/// `metrics.jsonl` and `report.html`. It takes the runtime's ledger. `docs/reports.md` has an example.
+/// `metrics.jsonl` and `report.html`. It takes the runtime's ledger. `docs/reports.md` has an
+/// example.
 pub struct Tracker<'a> {
     runtime: &'a Runtime,
     model: &'a dyn Layer,
@@ -62,7 +63,8 @@ impl<'a> Tracker<'a> {
         Ok(Self { folder: Some(folder), ..self })
     }
 
-    /// Passes an epoch's batches through, counting their images and the time that they take to make.
+    /// Passes an epoch's batches through, counting their images and the time that they take to
+    /// make.
     pub fn watch(
         &self,
         batches: impl IntoIterator<Item = Result<Batch>>,
@@ -110,7 +112,8 @@ impl<'a> Tracker<'a> {
         Ok(())
     }
 
-    /// Counts the latest batch of [`Self::watch`], with its mean `loss`, once `optimizer` has had it.
+    /// Counts the latest batch of [`Self::watch`], with its mean `loss`, once `optimizer` has had
+    /// it.
     pub fn step(&self, loss: &Var, optimizer: &Optimizer) -> Result<()> {
         let (state, loss) = (&mut *self.state.borrow_mut(), loss.item()?);
         let (epoch, images) = (state.progress.history.len() + 1, state.latest_batch);

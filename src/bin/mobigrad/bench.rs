@@ -1,13 +1,11 @@
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand, ValueEnum};
 use mobigrad::bench::{KernelOp, KernelShape, Step, time_kernel};
 use mobigrad::kernels::{Machine, Padding};
-use mobigrad::model::{Architecture, Network};
 use mobigrad::{Error, Result, Runtime};
 
-use crate::options::{Threads, print, size};
+use crate::options::{Threads, Workload, print, seconds};
 
 /// Time this machine, the kernels or a whole step
 #[derive(Args)]
@@ -21,34 +19,11 @@ struct Timing {
     #[command(flatten)]
     threads: Threads,
     /// How long each timing runs [default: 0.5 for a probe, 0.6 for a kernel, 3 for a step]
-    #[arg(long, value_parser = parse_seconds)]
+    #[arg(long, value_parser = seconds)]
     seconds: Option<Duration>,
     /// Print JSON lines
     #[arg(long)]
     json: bool,
-}
-
-/// A model and the batch that it runs on.
-#[derive(Args)]
-pub struct Workload {
-    /// A name from `mobigrad models`, or a model file
-    #[arg(long, value_name = "NAME|FILE")]
-    model: PathBuf,
-    /// The input's size: one side, or WIDTHxHEIGHT [default: the model's own]
-    #[arg(long, value_parser = size)]
-    size: Option<[usize; 2]>,
-    /// Images in a batch
-    #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..))]
-    batch: u32,
-}
-
-impl Workload {
-    /// The network, without values, and the shape of its input.
-    pub fn build(&self) -> Result<(Network, [usize; 4])> {
-        let architecture =
-            self.size.into_iter().fold(Architecture::open(&self.model)?, Architecture::with_size);
-        Ok((architecture.build()?, architecture.preprocessing().batch_shape(self.batch as usize)))
-    }
 }
 
 #[derive(Subcommand)]
@@ -121,10 +96,6 @@ enum Pad {
 fn parse_input(text: &str) -> Result<[usize; 4], &'static str> {
     let sizes: Option<Vec<usize>> = text.split(['x', 'X']).map(|size| size.parse().ok()).collect();
     sizes.and_then(|sizes| sizes.try_into().ok()).ok_or("give four sizes, such as 32x28x28x120")
-}
-
-fn parse_seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
 impl Arguments {

@@ -2,11 +2,14 @@
 
 mod bench;
 mod completions;
+mod cost;
 mod eval;
 mod export;
 mod models;
 mod options;
 mod predict;
+mod profile;
+mod report;
 mod train;
 
 use std::process::ExitCode;
@@ -32,6 +35,9 @@ enum Command {
     Eval(eval::Arguments),
     Predict(predict::Arguments),
     Export(export::Arguments),
+    Cost(cost::Arguments),
+    Profile(profile::Arguments),
+    Report(report::Arguments),
     Models(models::Arguments),
     Bench(bench::Arguments),
     Completions(completions::Arguments),
@@ -43,6 +49,9 @@ fn main() -> ExitCode {
         Command::Eval(arguments) => arguments.run(),
         Command::Predict(arguments) => arguments.run(),
         Command::Export(arguments) => arguments.run(),
+        Command::Cost(arguments) => arguments.run(),
+        Command::Profile(arguments) => arguments.run(),
+        Command::Report(arguments) => arguments.run(),
         Command::Models(arguments) => arguments.run(),
         Command::Bench(arguments) => arguments.run(),
         Command::Completions(arguments) => arguments.run(),

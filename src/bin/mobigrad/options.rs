@@ -1,8 +1,11 @@
 //! The arguments that several subcommands take.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use mobigrad::data::Loading;
+use mobigrad::model::{Architecture, Network};
 use mobigrad::{Error, Result};
 
 #[derive(clap::Args)]
@@ -49,6 +52,29 @@ impl Reading {
     }
 }
 
+/// A model and the batch that it runs on.
+#[derive(clap::Args)]
+pub struct Workload {
+    /// A name from `mobigrad models`, or a model file
+    #[arg(long, value_name = "NAME|FILE")]
+    model: PathBuf,
+    /// The input's size: one side, or WIDTHxHEIGHT [default: the model's own]
+    #[arg(long, value_parser = size)]
+    size: Option<[usize; 2]>,
+    /// Images in a batch
+    #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    batch: u32,
+}
+
+impl Workload {
+    /// The network, without values, and the shape of its input.
+    pub fn build(&self) -> Result<(Network, [usize; 4])> {
+        let architecture =
+            self.size.into_iter().fold(Architecture::open(&self.model)?, Architecture::with_size);
+        Ok((architecture.build()?, architecture.preprocessing().batch_shape(self.batch as usize)))
+    }
+}
+
 /// `224` or `WIDTHxHEIGHT`, as rows and columns.
 pub fn size(text: &str) -> Result<[usize; 2], &'static str> {
     let (width, height) = text.split_once(['x', 'X']).unwrap_or((text, text));
@@ -64,4 +90,20 @@ pub fn print(text: &str) -> Result<()> {
         Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => std::process::exit(0),
         result => result.map_err(|cause| Error::file("standard output", cause)),
     }
+}
+
+/// Writes a report as one JSON object, or as text that has colour on a terminal.
+pub fn print_report(
+    report: &(impl serde::Serialize + std::fmt::Display),
+    json: bool,
+) -> Result<()> {
+    if json {
+        print(&(serde_json::to_string(report).expect("plain figures") + "\n"))
+    } else {
+        print(&format!("{report:#}\n"))
+    }
+}
+
+pub fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
