@@ -2,9 +2,16 @@
 
 use super::fusion::{PerChannel, Sink, Source, Sums};
 use super::memory::Buffer;
-use super::simd::Simd;
+use super::simd::{LINE, Simd};
 use super::{dense, depthwise};
 use crate::geometry::{Connectivity, Geometry};
+
+/// The kernels for a convolution. With one input channel the two kinds are the same, and few outputs
+/// fill the depthwise kernels' vectors better.
+fn family(geometry: &Geometry) -> Connectivity {
+    let is_either = geometry.in_channels == 1 && geometry.out_channels <= LINE / 2;
+    if is_either && geometry.taps() > 1 { Connectivity::Depthwise } else { geometry.connectivity }
+}
 
 /// A filter in the layout that the forward kernel of one vector path reads.
 pub(crate) struct PackedFilter {
@@ -25,15 +32,15 @@ impl PackedFilter {
     ) -> Self {
         assert_eq!(filter.len(), geometry.filter_len());
         assert!(scale.into_iter().chain(&bias).all(|each| each.len() == geometry.out_channels));
-        let weights = match geometry.connectivity {
+        let weights = match family(geometry) {
             Connectivity::Dense => dense::pack(simd, geometry, filter, scale),
             Connectivity::Depthwise => depthwise::pack(simd, geometry, filter, scale),
         };
-        Self { weights, bias, simd, shape: (geometry.filter_shape(), geometry.connectivity) }
+        Self { weights, bias, simd, shape: (geometry.filter_shape(), family(geometry)) }
     }
 
     pub fn fits(&self, simd: Simd, geometry: &Geometry) -> bool {
-        (self.simd, self.shape) == (simd, (geometry.filter_shape(), geometry.connectivity))
+        (self.simd, self.shape) == (simd, (geometry.filter_shape(), family(geometry)))
     }
 
     pub fn simd(&self) -> Simd {
@@ -50,7 +57,7 @@ pub(crate) fn forward(
     assert!(filter.fits(filter.simd, geometry));
     assert_eq!((input.pixels(), input.channels()), (geometry.input_pixels(), geometry.in_channels));
     assert!(output.fits(geometry.output_pixels(), geometry.out_channels));
-    match geometry.connectivity {
+    match family(geometry) {
         Connectivity::Dense => dense::forward(geometry, input, filter, output),
         Connectivity::Depthwise => depthwise::forward(geometry, input, filter, output),
     }
@@ -70,7 +77,7 @@ pub(crate) struct FilterGrad<'a> {
 
 /// Whether both backprops of this convolution share one sweep over the output gradient.
 pub(crate) fn backprops_fuse(geometry: &Geometry) -> bool {
-    match geometry.connectivity {
+    match family(geometry) {
         Connectivity::Dense => geometry.is_pointwise(),
         Connectivity::Depthwise => geometry.in_channels == geometry.out_channels,
     }
@@ -95,7 +102,7 @@ pub(crate) fn backward(
         assert_eq!(destination.len(), geometry.filter_len());
         assert_eq!((input.pixels(), input.channels()), inputs);
     }
-    match (geometry.connectivity, input_grad, filter_grad) {
+    match (family(geometry), input_grad, filter_grad) {
         (_, None, None) => Sums::default(),
         (Connectivity::Dense, Some(input_grad), None) => {
             dense::backprop_input(simd, geometry, output_grad, input_grad)

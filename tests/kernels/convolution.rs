@@ -198,6 +198,15 @@ fn few_channels_at_any_width() {
     }
 }
 
+/// The lanes run along the input channels here.
+#[test]
+fn few_outputs_of_many_inputs() {
+    for outputs in 1..=9 {
+        dense([1, 1, 5 + outputs, 300 + outputs], outputs, 1, 1).at(End).check();
+        dense([2, 9, 6 + outputs, 40 + 7 * outputs], outputs, 3, 1 + outputs % 2).at(End).check();
+    }
+}
+
 #[test]
 fn work_that_is_cut_into_tasks() {
     [

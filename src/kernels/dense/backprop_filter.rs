@@ -154,11 +154,7 @@ pub fn backprop_filter(
         inputs: &patches,
         grads: &Patches::pixels(output_grad, outputs, streams_well(outputs)),
         accumulation: &accumulation,
-        weights: packed.as_deref().map(|packed| Weights {
-            panels: &row_panels,
-            packed,
-            bias: None,
-        }),
+        weights: packed.as_deref().map(|packed| Weights::new(&row_panels, packed)),
         is_pointwise: geometry.is_pointwise(),
     };
 

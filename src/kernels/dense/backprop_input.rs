@@ -38,7 +38,7 @@ pub fn backprop_input(
     } else {
         Patches::windows(output_grad, geometry.batch, walks)
     };
-    gather(simd, &patches, output_grad, Weights { panels, packed, bias: None }, sink)
+    gather(simd, &patches, output_grad, Weights::new(panels, packed), sink)
 }
 
 /// How many neighbouring pixels of an input with few channels, such as an image, can share a vector.

@@ -1,3 +1,4 @@
+use super::dots;
 use super::gather::{Weights, gather};
 use super::panels::Panels;
 use super::patches::Patches;
@@ -8,9 +9,19 @@ use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Disjoint, Split, pieces};
 use crate::kernels::simd::{Simd, Vector, vectorized};
 
-/// The filter, a matrix of taps and input channels by output channels, in panels.
+/// The filter, a matrix of taps and input channels by output channels, in panels or transposed.
 pub fn pack(simd: Simd, geometry: &Geometry, filter: &[f32], scale: Option<&PerChannel>) -> Buffer {
     let (depth, width) = (geometry.taps() * geometry.in_channels, geometry.out_channels);
+    if dots::suits(simd, geometry.filter_shape()) {
+        let mut packed = Buffer::scratch(filter.len());
+        for (output, row) in packed.chunks_exact_mut(depth).take(width).enumerate() {
+            let (scale, column) = (scale.map_or(1.0, |scale| scale[output]), &filter[output..]);
+            row.iter_mut()
+                .zip(column.iter().step_by(width))
+                .for_each(|(to, from)| *to = from * scale);
+        }
+        return packed;
+    }
     let panels = Panels::new(simd, width);
     let mut packed = Buffer::scratch(depth * panels.padded());
     let to = Disjoint::new(&mut packed);
@@ -49,6 +60,7 @@ pub fn forward(geometry: &Geometry, input: &Source, filter: &PackedFilter, outpu
         Patches::windows(input, geometry.batch, geometry.forward_walks())
     };
     let panels = &Panels::new(filter.simd(), geometry.out_channels);
-    let weights = Weights { panels, packed: &filter.weights, bias: filter.bias.as_ref() };
+    let run = dots::suits(filter.simd(), geometry.filter_shape()).then_some(geometry.in_channels);
+    let weights = Weights { panels, packed: &filter.weights, bias: filter.bias.as_ref(), run };
     gather(filter.simd(), &patches, input, weights, output)
 }

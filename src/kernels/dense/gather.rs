@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::dots;
 use super::panels::{MAX_WIDTH, Panels, ROW_GRAIN};
 use super::patches::{Patches, Targets, Windows};
 use super::steps::Blocking;
@@ -25,12 +26,18 @@ pub(super) struct Weights<'a> {
     pub panels: &'a Panels,
     pub packed: &'a [f32],
     pub bias: Option<&'a PerChannel>,
+    /// If it is packed for [`dots`], the input channels.
+    pub run: Option<usize>,
 }
 
 #[repr(align(64))]
 struct Results([f32; MAX_STRIP_ROWS * MAX_WIDTH]);
 
-impl Weights<'_> {
+impl<'a> Weights<'a> {
+    pub fn new(panels: &'a Panels, packed: &'a [f32]) -> Self {
+        Self { panels, packed, bias: None, run: None }
+    }
+
     /// Writes `left` times `panels` of the weights to the pixels `targets`.
     ///
     /// # Safety
@@ -46,7 +53,7 @@ impl Weights<'_> {
         traffic: &mut Traffic,
     ) {
         let depth = left.depth.len();
-        assert!(self.packed.len() >= depth * self.panels.padded());
+        assert!(self.run.is_some() || self.packed.len() >= depth * self.panels.padded());
         let mut results = std::mem::MaybeUninit::<Results>::uninit();
         // SAFETY: only the field's address is taken.
         let start = unsafe { &raw mut (*results.as_mut_ptr()).0 }.cast();
@@ -55,7 +62,8 @@ impl Weights<'_> {
         for strip in pieces(0..left.rows.len(), height) {
             let left = (&Left { rows: &left.rows[strip.clone()], ..left }, self.panels.tile_rows);
             let first = targets.run(strip.clone());
-            let direct = writer.direct().filter(|_| first.count == strip.len());
+            let direct =
+                writer.direct().filter(|_| first.count == strip.len() && self.run.is_none());
             for columns in &self.panels.columns[panels.clone()] {
                 let mut right = self.panels.packed(self.packed.as_ptr(), depth, columns);
                 right.bias = self.bias.map(|bias| bias.padded_from(columns.start));
@@ -65,7 +73,18 @@ impl Weights<'_> {
                     None => (tile.into(), right.pitch),
                 };
                 // SAFETY: the caller's promise and the assertion above.
-                unsafe { multiply(v, left, &right, (&to, width), traffic) };
+                unsafe {
+                    match self.run {
+                        None => multiply(v, left, &right, (&to, width), traffic),
+                        Some(run) => dots::multiply(
+                            v,
+                            (left.0, run),
+                            (self.packed, columns.len(), self.bias),
+                            tile,
+                            traffic,
+                        ),
+                    }
+                };
                 let mut done = if direct.is_some() { strip.len() } else { 0 };
                 while done < strip.len() {
                     let run = targets.run(strip.start + done..strip.end);
@@ -134,10 +153,12 @@ pub(super) fn gather(
                 }
                 let start =
                     patches.locate(source, [step.block.start, step.chunk.start, 0], &staged);
-                let mut weights = weights;
+                let mut first = 0;
                 for (phase, depth) in patches.depths.iter().enumerate() {
                     let (rows, targets) = patches.list(phase, step.chunk.clone(), &mut windows);
                     let left = Left { start, rows, depth };
+                    let weights = Weights { packed: &weights.packed[first..], ..weights };
+                    first += depth.len() * columns;
                     weights.multiply_into(
                         v,
                         left,
@@ -145,7 +166,6 @@ pub(super) fn gather(
                         (&writer, targets),
                         traffic,
                     );
-                    weights.packed = &weights.packed[depth.len() * columns..];
                 }
             }
             writer.close(v);

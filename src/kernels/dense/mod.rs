@@ -5,6 +5,7 @@
 
 mod backprop_filter;
 mod backprop_input;
+mod dots;
 mod forward;
 mod gather;
 mod panels;

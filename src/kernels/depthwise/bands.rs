@@ -60,10 +60,12 @@ impl Cut {
 
     /// The bands of the rows `targets`, in the order of their work.
     pub fn bands(&self, [rows, columns]: &[Walk; 2], targets: Range<usize>) -> Vec<Band> {
-        let mut bands = Vec::new();
-        for (image, own) in by_image(targets, rows.targets) {
-            let own = image * rows.targets + own.start..image * rows.targets + own.end;
-            for positions in pieces(0..columns.phases[0].count, self.strip) {
+        let (mut bands, width) = (Vec::new(), columns.phases[0].count);
+        // Whole rows follow each other from one image to the next, so small images share a band.
+        let height = if self.strip >= width { targets.end } else { rows.targets };
+        for (image, own) in by_image(targets, height) {
+            let own = image * height + own.start..image * height + own.end;
+            for positions in pieces(0..width, self.strip) {
                 let band = |targets| Band { targets, positions: positions.clone() };
                 bands.extend(pieces(own.clone(), self.band).map(band));
             }
