@@ -9,8 +9,8 @@ use super::memory::Buffer;
 use super::parallel::pieces;
 use super::simd::{LINE, Vector, outlined};
 
-/// Outputs of at least this many bytes would be evicted before anything read them.
-pub(crate) const MIN_STREAMED_BYTES: usize = 4 << 20;
+/// Outputs of at least this many floats would be evicted before anything read them.
+pub(crate) const MIN_STREAMED_FLOATS: usize = 1 << 20;
 /// A longer span would push the kernel's operands out of the first-level cache.
 const MAX_SPAN_FLOATS: usize = 8 << 10;
 
@@ -24,9 +24,11 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    /// A stream whose spans have at most `longest` floats, unless those are too long to pay.
-    pub fn new(destination: *mut f32, longest: usize) -> Option<Self> {
-        let buffer = (longest <= MAX_SPAN_FLOATS).then(|| Buffer::scratch(LINE + longest))?;
+    /// A stream to `len` floats in spans of at most `longest`, if that pays.
+    pub fn new(destination: *mut f32, len: usize, longest: usize) -> Option<Self> {
+        // The buffer costs a copy, so it takes a larger output than streaming from registers does.
+        let pays = len >= 2 * MIN_STREAMED_FLOATS && longest <= MAX_SPAN_FLOATS;
+        let buffer = pays.then(|| Buffer::scratch(LINE + longest))?;
         Some(Self { destination, buffer, span: 0..0, unwritten: 0 })
     }
 

@@ -75,6 +75,8 @@ pub(super) struct Accumulating {
     pub fixed: Tile,
     /// Packed as the filter is.
     pub sums: *mut f32,
+    /// If `fixed` is whole pixels in memory, how many pixels ahead to prefetch them.
+    pub lead: Option<usize>,
 }
 
 impl Stretch<'_> {
@@ -178,7 +180,15 @@ impl Stretch<'_> {
             if let Some(Correlating { bias: Some(bias), .. }) = correlating {
                 results = [[bias.load(v, channel)]; PIXELS];
             }
-            if let Some(&Accumulating { fixed, .. }) = accumulating {
+            if let Some(&Accumulating { fixed, lead, .. }) = accumulating {
+                if let Some(lead) = lead {
+                    // The vectors of a block share its lines out in address order.
+                    let at =
+                        fixed.at(row + lead, channel * PIXELS).wrapping_sub(self.channels.start);
+                    for line in (0..PIXELS * V::LANES).step_by(LINE) {
+                        v.prefetch(at.wrapping_add(line));
+                    }
+                }
                 let mut at = fixed.at(row, column);
                 for (pixel, value) in own.iter_mut().enumerate() {
                     if pixel < block.pixels {

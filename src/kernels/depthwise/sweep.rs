@@ -1,7 +1,7 @@
 //! Plans a depthwise pass, and cuts it into tasks by rows.
 
 use super::bands::{Band, Cut};
-use super::block::RunShape;
+use super::block::{PIXELS, RunShape};
 use super::narrow::Narrow;
 use super::packing::{packed_len, unpack};
 use super::task::Task;
@@ -12,6 +12,9 @@ use crate::kernels::parallel::{self, Split};
 use crate::kernels::partials::Partials;
 use crate::kernels::simd::{Simd, vectorized};
 use crate::kernels::traffic::{Region, Traffic};
+
+/// How far past its own block the micro-kernel prefetches.
+const LEAD_FLOATS: usize = 256;
 
 /// The half of a sweep that writes the target: the window times the filter.
 pub(super) struct Correlation<'a> {
@@ -83,6 +86,15 @@ impl<'a> Sweep<'a> {
         Self { geometry, walks, phases, sliding, cut, lanes, simd }
     }
 
+    /// The pixels by which the micro-kernel itself prefetches a fixed tensor that it reads in place.
+    /// So short a lead keeps the lines in the first-level cache.
+    #[inline(always)]
+    pub fn lead_of(&self, fixed: &Source) -> Option<usize> {
+        let is_in_order = self.walks[1].target_step == 1 && self.cut.strip >= self.walks[1].targets;
+        (fixed.as_plain().is_some() && is_in_order)
+            .then(|| PIXELS + LEAD_FLOATS.div_ceil(fixed.channels()))
+    }
+
     /// Starts a block of `traffic`, over which all that `band` touches is prefetched.
     #[inline]
     pub fn announce(
@@ -97,7 +109,9 @@ impl<'a> Sweep<'a> {
         };
         traffic.next_block();
         sliding.announce([rows.new_sources(targets), columns.sources_of(positions)], traffic);
-        if let Some((fixed, _)) = halves.accumulation {
+        if let Some((fixed, _)) = halves.accumulation
+            && self.lead_of(fixed).is_none()
+        {
             fixed.announce(region(self.geometry.out_channels), traffic);
         }
         if let Some((how, writer)) = &halves.correlation {

@@ -148,9 +148,10 @@ impl<'a> Task<'a> {
         let (tile, first) = (Tile::new(&mut self.tile, cut.group), channels.start);
         let (mut correlating, mut accumulating, mut finishing) = (None, None, None);
         if let Some((fixed, sums)) = self.halves.accumulation {
+            let lead = self.sweep.lead_of(fixed);
             // SAFETY: the pixels are in the fixed tensor, and the tile holds a stretch.
             let fixed = unsafe { fixed.read(v, pixels, channels.clone(), tile, traffic) };
-            accumulating = Some(Accumulating { fixed, sums });
+            accumulating = Some(Accumulating { fixed, sums, lead });
         }
         if let Some((how, writer)) = &self.halves.correlation {
             let to = if let Some([row, _]) = &mut self.unfolded {

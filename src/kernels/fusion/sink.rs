@@ -4,7 +4,7 @@ use super::sums::PartialSums;
 use super::{Activation, Pending, Sums, Writer};
 use crate::kernels::parallel::Disjoint;
 use crate::kernels::simd::{LINE, Simd};
-use crate::kernels::stream::{MIN_STREAMED_BYTES, Stream};
+use crate::kernels::stream::{MIN_STREAMED_FLOATS, Stream};
 
 /// The most pixels that one task should sum in 32 bits.
 const PIXELS_PER_SUM: usize = 4096;
@@ -110,16 +110,16 @@ impl SharedSink<'_> {
         longest_span: usize,
     ) -> Writer<'_> {
         let origin = self.destination.as_ref().map_or(std::ptr::null_mut(), |to| to.at(0));
-        let is_large = !origin.is_null() && 4 * self.len >= MIN_STREAMED_BYTES;
+        let stored = if origin.is_null() { 0 } else { self.len };
         let vectors_are_lines = self.simd.register_file().0 == LINE
             && self.channels.is_multiple_of(LINE)
             && origin.addr().is_multiple_of(4 * LINE);
-        let needs_buffer = is_large && !vectors_are_lines && channels.len() == self.channels;
+        let needs_buffer = !vectors_are_lines && channels.len() == self.channels;
         Writer {
             origin,
-            streams: is_large && vectors_are_lines,
+            streams: stored >= MIN_STREAMED_FLOATS && vectors_are_lines,
             stream: needs_buffer
-                .then(|| Stream::new(origin, longest_span * self.channels))
+                .then(|| Stream::new(origin, stored, longest_span * self.channels))
                 .flatten(),
             len: self.len,
             channels: self.channels,

@@ -9,7 +9,7 @@ use crate::geometry::{Geometry, Walk};
 use crate::kernels::fusion::{Rows, Sink, Source, Writer};
 use crate::kernels::parallel::{self, Disjoint, Split, pieces};
 use crate::kernels::simd::{Floats, Lanes, Simd, Vector, vectorized};
-use crate::kernels::stream::{MIN_STREAMED_BYTES, Stream};
+use crate::kernels::stream::Stream;
 use crate::kernels::traffic::{Lookahead, Region, Traffic};
 
 /// The form in which the winners are saved.
@@ -63,7 +63,7 @@ pub(crate) fn forward(
             (Form::Flat { include_batch }, bytemuck::cast_slice_mut(indices))
         }
     };
-    let streams = matches!(form, Form::Flat { .. }) && size_of_val(saved) >= MIN_STREAMED_BYTES;
+    let streamed = if matches!(form, Form::Flat { .. }) { saved.len() } else { 0 };
     let saved = Disjoint::new(saved);
     let tasks =
         parallel::task_count(4 * output.len() * geometry.taps(), input.len() + output.len());
@@ -82,7 +82,7 @@ pub(crate) fn forward(
             traffic: Traffic::new(),
             form,
             saved: saved.at(0),
-            stream: streams.then(|| Stream::new(saved.at(0), 2 * BLOCK * channels)).flatten(),
+            stream: Stream::new(saved.at(0), streamed, 2 * BLOCK * channels),
             propagate_nans,
         };
         // SAFETY: the rows are this task's alone, in the output and in the argmax.
