@@ -15,6 +15,7 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use mobigrad::bench::{Step, peak_rss_mb};
+use mobigrad::cost::Load;
 use mobigrad::kernels::Machine;
 use mobigrad::model::Architecture;
 use mobigrad::report::Estimate;
@@ -35,7 +36,8 @@ struct Sample {
     /// Shares of the steps' wall time.
     ledger_sum: f64,
     ledger_cost: f64,
-    ideal_seconds: [f64; 3],
+    /// The predicted seconds of each field of the load.
+    parts: [f64; 4],
     device: [f64; 2],
 }
 
@@ -72,12 +74,20 @@ fn measure(model: &str, size: usize) -> Result<Sample> {
 
     let device = Machine::measure(Duration::from_millis(30))?.device();
     let estimate = Estimate::new(&network, input, device)?;
+    let (Load { matrix_flops, vector_flops, weight_bytes, bytes }, none) =
+        (estimate.load, Load::default());
+    let parts = [
+        Load { matrix_flops, ..none },
+        Load { vector_flops, ..none },
+        Load { weight_bytes, ..none },
+        Load { bytes, ..none },
+    ];
     Ok(Sample {
         seconds: [estimate.predicted_step_seconds, seconds],
         megabytes: [estimate.predicted_peak_mb, megabytes],
         ledger_sum,
         ledger_cost,
-        ideal_seconds: device.ideal_seconds(estimate.load),
+        parts: parts.map(|part| device.predicted_seconds(part)),
         device: [device.gflops_per_s, device.gb_per_s],
     })
 }
@@ -95,22 +105,21 @@ fn bookkeeping(ledger: Ledger, total: &mut Ledger) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-/// The factors of `src/cost/prediction.rs` with the least squared relative error, by coordinate
-/// descent.
+/// What the three fitted factors of `src/cost/prediction.rs` should be multiplied by for the least
+/// squared relative error, by coordinate descent.
 fn fit(samples: &[Sample]) -> [f64; 3] {
-    let rows: Vec<_> =
-        samples.iter().map(|it| it.ideal_seconds.map(|ideal| ideal / it.seconds[1])).collect();
-    let mut factors = [0.0; 3];
+    let rows: Vec<_> = samples.iter().map(|it| it.parts.map(|part| part / it.seconds[1])).collect();
+    let mut scales = [1.0; 4];
     for part in (0..3).cycle().take(30_000) {
         let (mut slope, mut curvature) = (0.0, 0.0);
         for row in &rows {
-            let ratio: f64 = row.iter().zip(factors).map(|(share, factor)| share * factor).sum();
+            let ratio: f64 = row.iter().zip(scales).map(|(share, scale)| share * scale).sum();
             slope += row[part] * (1.0 - ratio);
             curvature += row[part] * row[part];
         }
-        factors[part] = (factors[part] + slope / curvature).max(0.0);
+        scales[part] = (scales[part] + slope / curvature).max(0.0);
     }
-    factors
+    [scales[0], scales[1], scales[2]]
 }
 
 fn compare(rounds: usize) -> Result<ExitCode> {
@@ -151,10 +160,8 @@ fn compare(rounds: usize) -> Result<ExitCode> {
         );
         chosen.push(sample);
     }
-    let [compute, memory, weights] = fit(&chosen);
-    println!(
-        "\nThe best factors are COMPUTE {compute:.2}, MEMORY {memory:.2}, WEIGHTS {weights:.0}."
-    );
+    let [matrix, vector, weights] = fit(&chosen);
+    println!("\nBest fit: MATRIX x {matrix:.2}, VECTOR x {vector:.2}, WEIGHTS x {weights:.2}.");
     println!("{misses} figures are past their limits.");
     Ok(if misses == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -36,8 +36,12 @@ impl Family {
         }
     }
 
+    pub fn is_matrix_product(self) -> bool {
+        matches!(self, Self::Pointwise | Self::Dense)
+    }
+
     pub fn has_filter(self) -> bool {
-        matches!(self, Self::Pointwise | Self::Depthwise | Self::Dense)
+        self.is_matrix_product() || self == Self::Depthwise
     }
 }
 

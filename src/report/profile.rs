@@ -142,7 +142,7 @@ impl Profile {
             rate(row.gflops_per_s),
             rate(row.gb_per_s),
             if row.bound == Bound::Compute { "compute" } else { "memory" }.to_owned(),
-            whole_percent(row.roofline_share),
+            if row.bytes > 0.0 { whole_percent(row.roofline_share) } else { "fused".to_owned() },
             rate(1e3 * row.lost_seconds),
         ]
     }
@@ -193,16 +193,18 @@ impl Measured {
             let seconds = device.compute_seconds(cost(entry));
             if seconds > device.memory_seconds(cost(entry)) { seconds } else { 0.0 }
         });
+        // A launch that moves nothing only enters work that another kernel does as it loads.
+        let working = if bytes > 0.0 { seconds } else { 0.0 };
         Self {
             name,
             seconds,
             flops,
             bytes,
-            gflops_per_s: ratio(flops, seconds) / 1e9,
-            gb_per_s: ratio(bytes, seconds) / 1e9,
+            gflops_per_s: ratio(flops, working) / 1e9,
+            gb_per_s: ratio(bytes, working) / 1e9,
             bound: if computing > roofline_seconds / 2.0 { Bound::Compute } else { Bound::Memory },
             roofline_seconds,
-            roofline_share: ratio(roofline_seconds, seconds),
+            roofline_share: ratio(roofline_seconds, working),
             lost_seconds: seconds - roofline_seconds,
             family: Family::of(entries.first().map_or("", |entry| leading_op(entry))),
         }

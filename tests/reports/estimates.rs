@@ -75,6 +75,7 @@ fn the_time_follows_the_device_and_is_never_below_its_roofline() {
     let base = seconds(100.0, 20.0);
     assert!((seconds(50.0, 10.0) / base - 2.0).abs() < 1e-9);
     assert!(seconds(1e6, 20.0) < base && seconds(100.0, 1e6) < base);
+    assert!(seconds(100.0, 0.1) > 10.0 * base);
     for rate in [0.0, -1.0, f64::NAN, f64::INFINITY] {
         assert!(message(on(rate, 20.0)).contains("GFLOP/s"));
         assert!(message(on(100.0, rate)).contains("GB/s"));

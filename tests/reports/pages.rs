@@ -75,12 +75,24 @@ fn with_a_thousand_classes_the_page_stays_small_and_names_each() {
     assert!(page.contains("Each stands for 10 classes") && page.contains("Commonest confusions"));
 }
 
-#[test]
-fn a_folder_of_the_first_release_gives_its_curves_and_settings() {
-    let run = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/version1/run");
+fn page_of_fixture(run: &str) -> String {
+    let record = Record::read(Path::new(env!("CARGO_MANIFEST_DIR")).join(run)).unwrap();
     let folder = tempfile::tempdir().unwrap();
-    write_page(&Record::read(run).unwrap(), folder.path().join("report.html")).unwrap();
-    let page = page_in(folder.path());
+    write_page(&record, folder.path().join("report.html")).unwrap();
+    page_in(folder.path())
+}
+
+#[test]
+fn a_record_of_format_version_1_gives_every_part() {
+    let page = page_of_fixture("tests/reports/version1");
+    for words in ["<dd>tiny</dd>", "id=\"roofline\"", "Confusion matrix", "base64,", "/0.png"] {
+        assert!(page.contains(words), "{words}");
+    }
+}
+
+#[test]
+fn a_folder_from_before_records_gives_its_curves_and_settings() {
+    let page = page_of_fixture("tests/fixtures/version1/run");
     for words in ["4 of 8 epochs", "id=\"accuracy\"", "<dt>learning rate</dt>", "--resume"] {
         assert!(page.contains(words), "{words}");
     }

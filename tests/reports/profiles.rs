@@ -1,7 +1,9 @@
 use std::time::Duration;
 
 use mobigrad::Runtime;
+use mobigrad::bench::Step;
 use mobigrad::cost::Device;
+use mobigrad::model::Architecture;
 use mobigrad::nn::{Layer, Module};
 use mobigrad::report::{Bound, Measured, Profile};
 
@@ -57,6 +59,18 @@ fn unfused_each_op_and_pass_has_a_row() {
         assert!(named(&profile.kernels, name).seconds > 0.0);
     }
     assert_eq!(profile.total.flops, measure(Runtime::new(0), DEVICE).total.flops);
+}
+
+#[test]
+fn work_that_another_kernel_does_has_no_rate_of_its_own() {
+    let model = Architecture::open("mobilenetv3_small_100").unwrap().build().unwrap();
+    let runtime = Runtime::new(0);
+    runtime.initialize(&model).unwrap();
+    Step::training(&runtime, &model, [2, 32, 32, 3]).unwrap().run().unwrap();
+    let profile = Profile::new(&runtime.take_ledger(), DEVICE);
+    let gate = named(&profile.kernels, "multiply forward");
+    assert!(gate.flops > 0.0 && gate.gflops_per_s == 0.0 && gate.roofline_share == 0.0);
+    assert!(profile.to_string().lines().all(|line| line.len() <= 100), "{profile}");
 }
 
 #[test]

@@ -9,8 +9,9 @@ use serde::Serialize;
 pub use layers::LayerCost;
 pub use savings::Saving;
 
+use super::family::Family;
 use crate::bench::Step;
-use crate::cost::{Cost, Device, Load};
+use crate::cost::{Device, Load};
 use crate::error::{Result, ensure};
 use crate::nn::Layer;
 use crate::tape::Graph;
@@ -46,7 +47,8 @@ pub struct Estimate {
     pub bytes_per_step: u64,
     /// The time if every kernel ran at the roofline.
     pub roofline_step_seconds: f64,
-    /// The time that the kernels are expected to take. See [`Device::predicted_seconds`].
+    /// The time that the kernels are expected to take: [`Device::predicted_seconds`], or the
+    /// roofline's if that is longer.
     pub predicted_step_seconds: f64,
     /// The most memory that a process doing only such steps has resident, in units of 2^20 bytes.
     pub predicted_peak_mb: f64,
@@ -74,9 +76,12 @@ impl Estimate {
         let layers = layers::of(&fused, &unfused);
         let (launches, flops) = (fused.ledger.launches(), fused.ledger.flops());
         let bytes = launches.iter().map(|launch| launch.bytes).sum();
-        let load =
-            Load { cost: Cost { flops, bytes }, weight_bytes: 4 * trained_count(model) as u64 };
+        let products = fused.ledger.members().filter(|it| Family::of(it.op).is_matrix_product());
+        let matrix_flops = products.map(|member| member.flops).sum();
+        let weight_bytes = 4 * trained_count(model) as u64;
+        let load = Load { matrix_flops, vector_flops: flops - matrix_flops, weight_bytes, bytes };
         let roofline = launches.iter().map(|launch| device.roofline_seconds(launch.cost()));
+        let roofline_step_seconds = roofline.sum();
         Ok(Self {
             input,
             device,
@@ -84,8 +89,8 @@ impl Estimate {
             macs_per_image: layers.iter().map(|layer| layer.macs_per_image).sum(),
             flops_per_step: flops,
             bytes_per_step: bytes,
-            roofline_step_seconds: roofline.sum(),
-            predicted_step_seconds: device.predicted_seconds(load),
+            roofline_step_seconds,
+            predicted_step_seconds: device.predicted_seconds(load).max(roofline_step_seconds),
             predicted_peak_mb: fused.peak_bytes as f64 / f64::from(1 << 20),
             separable_blocks: savings::of(&fused.graph, input[0]),
             layers,
