@@ -66,7 +66,7 @@ fn work_that_another_kernel_does_has_no_rate_of_its_own() {
     let model = Architecture::open("mobilenetv3_small_100").unwrap().build().unwrap();
     let runtime = Runtime::new(0);
     runtime.initialize(&model).unwrap();
-    Step::training(&runtime, &model, [2, 32, 32, 3]).unwrap().run().unwrap();
+    Step::training(&runtime, &model, [2, 64, 64, 3]).unwrap().run().unwrap();
     let profile = Profile::new(&runtime.take_ledger(), DEVICE);
     let gate = named(&profile.kernels, "multiply forward");
     assert!(gate.flops > 0.0 && gate.gflops_per_s == 0.0 && gate.roofline_share == 0.0);
