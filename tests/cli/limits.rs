@@ -41,6 +41,7 @@ fn input_past_each_limit_is_refused_at_once() {
 /// The message for input past the limit of `row`, and what that must say.
 fn exceed(row: &str, workspace: &Workspace) -> (String, &'static str) {
     let fail = |arguments: &str| workspace.fail(arguments);
+    let misuse = |arguments: &str| workspace.run(arguments, 2).concat();
     // A file with a hole, which takes no room on the disk.
     let hollow = |start: &[u8], len: u64| {
         let mut file = File::create(workspace.path("large")).unwrap();
@@ -98,7 +99,20 @@ fn exceed(row: &str, workspace: &Workspace) -> (String, &'static str) {
         "A training batch" => {
             (fail("train --data photos --out new --size 16000 --width 4"), "MB of memory")
         }
-        "`--threads`" => (workspace.run("train --threads 1025", 2)[1].clone(), "1024"),
+        "`--batch` of `cost`, `profile` and `bench step`" => {
+            (misuse("cost --model mobilenet_mini --batch 1000001"), "1000000")
+        }
+        "Values in a batch of `cost`" => (
+            fail("cost --model mobilenet_mini --size 16384 --batch 4097 --gflops 1 --gbps 1"),
+            "2^40",
+        ),
+        "A batch of `profile`" => {
+            (fail("profile --model mobilenet_mini --size 4096 --batch 4096"), "MB of memory")
+        }
+        "`--gflops`, `--gbps`" => {
+            (fail("cost --model mobilenet_mini --gflops 2e12 --gbps 1"), "1e12")
+        }
+        "`--threads`" => (misuse("train --threads 1025"), "1024"),
         "An op's window, stride or dilation" => {
             (convolve(Convolution::dense().dilation(32_768)), "to 32767")
         }

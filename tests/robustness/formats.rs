@@ -4,15 +4,17 @@ use std::fs;
 use std::io::{Cursor, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use image::ImageFormat;
+use mobigrad::cost::Device;
 use mobigrad::data::{Dataset, Loading, Picture, Source};
 use mobigrad::model::{Architecture, Classifier, Preprocessing, export_onnx};
 use mobigrad::nn::Layer;
-use mobigrad::train::{Existing, Job, Settings, Start};
-use mobigrad::{Result, Runtime, Tensor};
+use mobigrad::report::{Estimate, write_page};
+use mobigrad::train::{Event, Existing, Job, Record, Settings, Start};
+use mobigrad::{Error, Result, Runtime, Tensor};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
@@ -79,8 +81,12 @@ fn model_files() {
         let path = write(folder.join("network.toml"), mutation::text(rng, &original));
         let architecture = Architecture::open(path)?;
         let (network, runtime) = (architecture.build()?, Runtime::new(0));
+        let shape = architecture.preprocessing().batch_shape(2);
+        if rng.random_ratio(1, 8) {
+            let device = Device { gflops_per_s: 50.0, gb_per_s: 8.0 };
+            assert!(!Estimate::new(&network, shape, device)?.to_string().is_empty());
+        }
         if is_small(&network, architecture.preprocessing())? {
-            let shape = architecture.preprocessing().batch_shape(2);
             let images = (0..shape.iter().product()).map(|_: usize| rng.random()).collect();
             let images = runtime.train().input(Tensor::new(&shape, images)?);
             // What can be traced can be trained.
@@ -110,27 +116,61 @@ fn saved_models() {
     });
 }
 
+/// Trains in `folder` as the stored run did, and stops at the first event that `stops`.
+fn train(folder: &Path, stops: fn(&Event) -> bool) -> Result<()> {
+    let job = Job {
+        data: Some(stored("photos")),
+        start: Start::Weights(stored("saved.safetensors")),
+        out: folder.to_owned(),
+        existing: Existing::Resume,
+        ..Job::default()
+    };
+    let recipe = |settings| Settings {
+        epochs: 8,
+        batch: 4,
+        learning_rate: 0.01,
+        average: Some(0.999),
+        ..settings
+    };
+    let cancel = AtomicBool::new(false);
+    job.run(recipe, &cancel, |event| _ = cancel.fetch_or(stops(&event), Relaxed)).map(drop)
+}
+
+/// The folder of a run that was stopped.
+fn stopped_run(stops: fn(&Event) -> bool) -> tempfile::TempDir {
+    let (_turn, folder) = (Heap::take_turn(), tempfile::tempdir().unwrap());
+    assert!(matches!(train(folder.path(), stops), Err(Error::Cancelled)));
+    folder
+}
+
 #[test]
 fn checkpoints() {
-    let original = fs::read(stored("run/checkpoint.safetensors")).unwrap();
+    let in_first_stage = stopped_run(|event| matches!(event, Event::Step { epoch: 1, .. }));
+    let in_an_epoch = stopped_run(|event| matches!(event, Event::Step { epoch: 7, .. }));
+    let originals = [in_first_stage.path(), in_an_epoch.path(), &stored("run")]
+        .map(|folder| fs::read(folder.join("checkpoint.safetensors")).unwrap());
     fuzz("checkpoint", 40, MOST_AT_ONCE, |rng, folder| {
-        let input = write(folder.join("input.safetensors"), mutation::safetensors(rng, &original));
-        fs::copy(input, folder.join("checkpoint.safetensors")).unwrap();
-        let job = Job {
-            data: Some(stored("photos")),
-            start: Start::Weights(stored("saved.safetensors")),
-            out: folder.to_owned(),
-            existing: Existing::Resume,
-            ..Job::default()
-        };
-        let recipe = |settings| Settings {
-            epochs: 8,
-            batch: 4,
-            learning_rate: 0.01,
-            average: Some(0.999),
-            ..settings
-        };
-        job.run(recipe, &AtomicBool::new(false), |_| {}).map(drop)
+        let original = originals.choose(rng).unwrap();
+        let input = write(folder.join("input.safetensors"), mutation::safetensors(rng, original));
+        let run = tempfile::tempdir_in(folder).unwrap();
+        fs::copy(input, run.path().join("checkpoint.safetensors")).unwrap();
+        train(run.path(), |_| false)
+    });
+}
+
+#[test]
+fn records_and_metrics() {
+    let run = stopped_run(|event| matches!(event, Event::Step { epoch: 4, .. }));
+    let files = ["record.json", "metrics.jsonl"]
+        .map(|name| (name, fs::read_to_string(run.path().join(name)).unwrap()));
+    fuzz("record", 300, MOST_AT_ONCE, |rng, folder| {
+        let changed = rng.random_range(0..files.len());
+        for (at, (name, text)) in files.iter().enumerate() {
+            let text = if at == changed { &mutation::json_lines(rng, text) } else { text };
+            write(folder.join(name), text);
+        }
+        let _ = fs::remove_file(folder.join("report.html"));
+        write_page(&Record::read(folder)?, folder.join("report.html"))
     });
 }
 

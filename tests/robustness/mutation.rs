@@ -99,6 +99,15 @@ pub fn safetensors(rng: &mut Rng, original: &[u8]) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat()
 }
 
+/// Changes values on one line of a file that has JSON on each.
+pub fn json_lines(rng: &mut Rng, original: &str) -> String {
+    let mut lines: Vec<Value> =
+        original.lines().map(|x| serde_json::from_str(x).unwrap()).collect();
+    let at = rng.random_range(0..lines.len());
+    rounds(rng).for_each(|_| json(rng, &mut lines[at]));
+    lines.iter().map(|line| format!("{line}\n")).collect()
+}
+
 /// Changes one value, most often a leaf, and most often to another of its type.
 fn json(rng: &mut Rng, value: &mut Value) {
     let stops = rng.random_ratio(1, 12);
