@@ -68,5 +68,6 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 #[doc = include_str!("../docs/layers.md")]
 #[doc = include_str!("../docs/model-files.md")]
 #[doc = include_str!("../docs/pretrained.md")]
+#[doc = include_str!("../docs/reports.md")]
 #[doc = include_str!("../docs/training.md")]
 struct Manual;
