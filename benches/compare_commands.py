@@ -8,10 +8,11 @@ from argparse import Namespace
 from pathlib import Path
 
 from compare_breadth import MODEL, SLOWEST, STEEPEST
-from contenders import Peer, Record, built, print_header, print_row, verdict
+from contenders import Peer, Record, built, print_header, print_row, python_with, verdict
 
 IMAGES = [30, 300]
 SIZE = 136
+STEP = "--model {model} --size {size} --batch {batch} {threads}"
 # Each command's arguments, and whether PyTorch has the same thing. `train` makes the model.
 COMMANDS = {
     "train": ("--data {data} --model {model} --size {size} --epochs 1 --overwrite {threads}", True),
@@ -19,7 +20,10 @@ COMMANDS = {
     "predict": ("{weights} {data}/train {threads}", True),
     "predict, one image": ("{weights} {image} {threads}", True),
     "export": ("{weights} --onnx {onnx}", True),
-    "bench": ("step --model {model} --size {size} --batch {batch} --seconds 0.01 {threads}", False),
+    "report": ("run", False),
+    "cost": (STEP, False),
+    "profile": (f"{STEP} --seconds 0.01", False),
+    "bench": (f"step {STEP} --seconds 0.01", False),
     "models": ("", False),
     "completions": ("bash", False),
 }
@@ -37,48 +41,59 @@ def run(arguments: list[str], folder: str) -> Record:
     return {"seconds": seconds, "mb": usage.ru_maxrss / 1024}
 
 
-def request(folder: str, images: int) -> Record:
+def request(folder: str, images: int, threads: int) -> Record:
     """What both sides fill their arguments from."""
     data = Path(folder, f"photos{images}")
     paths = {"data": data, "image": data / "val/0/0.jpg", "onnx": Path(folder, "model.onnx")}
     paths["weights"] = Path(folder, "run/model.safetensors")
     sizes = {"images": images, "batch": images // 10, "size": SIZE}
-    return {key: str(path) for key, path in paths.items()} | sizes | {"model": MODEL}
+    words = {"folder": folder, "model": MODEL, "threads": f"--threads={threads}"}
+    return {key: str(path) for key, path in paths.items()} | sizes | words
 
 
-def commands(threads: int, options: Namespace) -> None:
-    title = f"Commands, threads: {threads}. PyTorch has already started and imported its modules."
-    print_header(title, "Command", "Images", "ms", "PyTorch", "Ratio", "Time", "Memory", "Target")
-    peer = Peer("torch_commands", threads)
-    with tempfile.TemporaryDirectory() as folder:
-        requests = [request(folder, images) for images in IMAGES]
-        for each in requests:
-            peer.ask(each | {"command": "draw_photos"})
-        for name, (template, has_peer) in COMMANDS.items():
-            if options.only and name != "train" and name not in options.only.split(","):
-                continue
-            grows, before = "{data}" in template or "{batch}" in template, None
-            for each in requests if grows else requests[:1]:
-                fields = each | {"threads": f"--threads={threads}"}
-                arguments = [name.split(",")[0], *(w.format(**fields) for w in template.split())]
-                mine, theirs = [], []
-                for _ in range(options.rounds):
-                    mine.append(run(arguments, folder))
-                    if has_peer:
-                        theirs.append(peer.ask(each | {"command": name})["seconds"])
-                best = min(mine, key=lambda result: result["seconds"])
-                count = each["batch" if "{batch}" in template else "images"] if grows else "-"
-                print_row(name, count, *cells(best, min(theirs, default=None), before))
-                before = best
-    peer.close()
+def race(peer: Peer, name: str, fields: Record, rounds: int) -> tuple[Record, float | None]:
+    """Our best run, and the seconds of PyTorch's if it has such a command."""
+    template, has_peer = COMMANDS[name]
+    arguments = [name.split(",")[0], *(word.format(**fields) for word in template.split())]
+    mine, theirs = [], []
+    for turn in range(rounds):
+        mine.append(run(arguments, fields["folder"]))
+        if has_peer:
+            # Whether a loader process pays depends on the cores, so it gets turns with and without.
+            theirs.append(peer.ask(fields | {"command": name, "workers": turn % 2})["seconds"])
+    return min(mine, key=lambda result: result["seconds"]), min(theirs, default=None)
 
 
-def cells(mine: Record, theirs: float | None, smaller: Record | None) -> list[str]:
-    ratio = mine["seconds"] / theirs if theirs else 0
+def cells(mine: Record, theirs: float | None, start_up: float, smaller: Record | None) -> list[str]:
+    ratio = mine["seconds"] / (start_up + theirs) if theirs else 0
     growth = [mine[key] / smaller[key] for key in ("seconds", "mb")] if smaller else []
     return [
         f"{1e3 * mine['seconds']:.0f}",
-        *([f"{1e3 * theirs:.0f}", f"{ratio:.2f}"] if theirs else ["-", "-"]),
+        *([f"{1e3 * theirs:.0f}", f"{ratio:.3f}"] if theirs else ["-", "-"]),
         *([f"{factor:.1f}x" for factor in growth] or ["-", "-"]),
         verdict(ratio <= SLOWEST and max(growth, default=0) <= STEEPEST),
     ]
+
+
+def commands(threads: int, options: Namespace) -> None:
+    python_with("torch")
+    start, peer = time.perf_counter(), Peer("torch_commands", threads)
+    peer.ask({"command": "draw_photos", "images": 0}, rest_s=0)
+    start_up = time.perf_counter() - start
+    title = f"Commands, threads: {threads}. PyTorch takes {start_up:.1f} s to start."
+    columns = ["ms", "PyTorch, once started", "Ratio, both cold", "Time", "Memory", "Target"]
+    print_header(title, "Command", "Images", *columns)
+    with tempfile.TemporaryDirectory() as folder:
+        requests = [request(folder, images, threads) for images in IMAGES]
+        for fields in requests:
+            peer.ask(fields | {"command": "draw_photos"})
+        for name, (template, _) in COMMANDS.items():
+            if options.only and name not in ["train", *options.only.split(",")]:
+                continue
+            count = "images" if "{data}" in template else "batch" if "{batch}" in template else ""
+            smaller = None
+            for fields in requests if count else requests[:1]:
+                mine, theirs = race(peer, name, fields, options.rounds)
+                print_row(name, fields.get(count, "-"), *cells(mine, theirs, start_up, smaller))
+                smaller = mine
+    peer.close()

@@ -5,13 +5,13 @@ use mobigrad::cost::{self, Cost};
 use mobigrad::ndarray::{ArrayViewD, ArrayViewMutD};
 use mobigrad::nn::Module;
 use mobigrad::ops::Op;
-use mobigrad::{Pass, Result, Runtime, Tensor, Var};
+use mobigrad::{Pass, Result, Runtime, Var};
 
 use crate::{Case, Work, layers, noise, timed};
 
 /// Stands for the rest of a network: it reads a value in full, and hands back a dense gradient.
-/// PyTorch is simply given one, so the time of this op does not count.
-struct Downstream(Tensor);
+/// Its time does not count, on either side.
+struct Downstream;
 
 impl Op for Downstream {
     fn name(&self) -> &'static str {
@@ -31,11 +31,11 @@ impl Op for Downstream {
         _: ArrayViewD<f32>,
         mut input_grad: ArrayViewMutD<f32>,
     ) {
-        input_grad.as_slice_mut().expect("it is new").copy_from_slice(self.0.as_slice());
+        input_grad.fill(0.3);
     }
 
-    fn cost(&self, _: Pass, _: &[&[usize]]) -> Cost {
-        cost::elementwise(self.0.len(), 0, 1)
+    fn cost(&self, _: Pass, inputs: &[&[usize]]) -> Cost {
+        cost::elementwise(inputs[0].iter().product(), 0, 1)
     }
 }
 
@@ -49,11 +49,10 @@ pub fn work(case: &Case) -> Result<Work> {
             layer.forward(runtime.infer().input(&input))?.finish()
         }));
     }
-    let gradient = noise(&shape, 0.5)?;
     let run = move || {
         let seconds = timed(|| {
             let output = layer.forward(runtime.train().variable(&input)?)?;
-            Var::apply(Downstream(gradient.clone()), &[output])?.backward().map(drop)
+            Var::apply(Downstream, &[output])?.backward().map(drop)
         })?;
         let ledger = runtime.take_ledger();
         let downstream = ledger.launches().iter().filter(|row| row.members[0].op == "downstream");

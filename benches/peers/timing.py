@@ -10,14 +10,12 @@ from typing import Any
 Request = dict[str, Any]
 
 
-def median_seconds(
-    work: Callable[[], object], budget_s: float, warm_ups: int = 2, runs: int = 5
-) -> float:
-    """Median time of `work` after its warm-up runs, over at least `runs` runs and `budget_s`."""
-    for _ in range(warm_ups):
-        work()
+def median_seconds(work: Callable[[], object], budget_s: float) -> float:
+    """Median time of `work` after two warm-up runs, over at least five runs and `budget_s`."""
+    work()
+    work()
     times: list[float] = []
-    while len(times) < runs or sum(times) < budget_s:
+    while len(times) < 5 or sum(times) < budget_s:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)

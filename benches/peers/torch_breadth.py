@@ -7,6 +7,7 @@ are the fused ones.
 import copy
 import functools
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -16,7 +17,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from timing import Request, median_seconds, serve
+from timing import Request, serve
 from torch import Tensor, nn
 from torch_layers import layer
 
@@ -33,7 +34,11 @@ UPDATES: dict[str, Callable[[list[Tensor]], Work]] = {
 }
 
 
-@functools.lru_cache(maxsize=2)
+class Uncounted(float):
+    """The seconds that a piece of work leaves out of its time."""
+
+
+@functools.lru_cache(maxsize=1)
 def noise(*shape: int) -> Tensor:
     return torch.rand(shape) - 0.5
 
@@ -59,18 +64,28 @@ def prepare(case: Request, module: nn.Module, x: Tensor) -> tuple[Work, Tensor]:
     module.train(case["training"])
     x = x.detach().requires_grad_(case["training"])
     leaves, y = [x, *module.parameters()], module(x)
-    dy = torch.empty_like(y).copy_(noise(y.numel()).view(y.shape)) if case["training"] else y
-
-    def train() -> object:
-        gradients = torch.autograd.grad(module(x), leaves, dy)
-        return [written_out(each) for each in gradients] if len(leaves) <= 2 else gradients
-
-    work: Work = train if case["training"] else lambda: module(x)
+    dy, arrays = torch.empty_like(y), []
     if case["op"].startswith(("nchw_conv", "nchw_depthwise")):
         # The target allows for converting a pass's two arrays. Training is three passes.
         arrays = [x.detach(), y.detach()] * (3 if case["training"] else 1)
-        return lambda: [work(), *(a.clone(memory_format=CHANNELS_LAST) for a in arrays)], y
-    return work, y
+
+    def train() -> Uncounted:
+        output, start = module(x), time.perf_counter()
+        dy.fill_(0.3)  # as the rest of a network would, which evicts what the forward pass left
+        uncounted = Uncounted(time.perf_counter() - start)
+        gradients = torch.autograd.grad(output, leaves, dy)
+        if len(leaves) <= 2:
+            for gradient in gradients:
+                written_out(gradient)
+        return uncounted
+
+    def with_conversions() -> object:
+        for array in arrays:
+            array.clone(memory_format=CHANNELS_LAST)
+        return work()
+
+    work: Work = train if case["training"] else lambda: module(x)
+    return with_conversions if arrays else work, y
 
 
 def written_out(gradient: Tensor) -> Tensor:
@@ -128,8 +143,15 @@ def whole_model(case: Request, path: Path) -> Ways:
 
 def once(work: Work) -> float:
     start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+    result = work()
+    return time.perf_counter() - start - (result if isinstance(result, Uncounted) else 0)
+
+
+def median(work: Work, budget_s: float) -> float:
+    end, times = time.perf_counter() + budget_s, [once(work) for _ in range(3)]
+    while time.perf_counter() < end:
+        times.append(once(work))
+    return statistics.median(times)
 
 
 def measure(case: Request) -> dict[str, Any]:
@@ -144,7 +166,7 @@ def measure(case: Request) -> dict[str, Any]:
         # One run warms each way up. A way that is far behind even so is dropped.
         first = [once(work) for work in works]
         close = [w for w, s in zip(works, first, strict=True) if s < 3 * min(first) + 0.005]
-        seconds = min(median_seconds(work, case["seconds"], 0, 3) for work in close)
+        seconds = min(median(work, case["seconds"]) for work in close)
     return {"seconds": seconds, "sizes": sizes}
 
 

@@ -58,7 +58,7 @@ def read(path: str, size: int) -> Image.Image:
 def batches(request: Request, split: str, augments: bool = False) -> DataLoader[Any]:
     size, folder = request["size"], Path(request["data"], split)
     images = ImageFolder(folder, pipeline(size, augments), loader=lambda path: read(path, size))
-    return DataLoader(images, 32, shuffle=augments, num_workers=int(len(images) > 32))
+    return DataLoader(images, 32, shuffle=augments, num_workers=request["workers"])
 
 
 @torch.no_grad()
