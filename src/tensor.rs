@@ -4,12 +4,15 @@ use ndarray::{Array, ArrayD, ArrayView, ArrayViewD, ArrayViewMutD, Dimension};
 
 use crate::error::{Result, ensure};
 use crate::geometry::element_count;
+use crate::kernels::Simd;
 use crate::kernels::memory::{Buffer, Pool};
+use crate::kernels::transpose::transposed;
 
 /// A contiguous array of `f32`. Clones share their elements.
 ///
 /// An owned `ndarray` array in standard layout becomes a tensor without a copy, and
-/// [`Tensor::view`] goes back without one.
+/// [`Tensor::view`] goes back without one. NCHW images go in as
+/// `images.view().permuted_axes([0, 2, 3, 1])`, which costs one vectorised transposition.
 #[derive(Clone)]
 pub struct Tensor {
     shape: Vec<usize>,
@@ -95,11 +98,9 @@ impl Tensor {
 
 impl<D: Dimension> From<Array<f32, D>> for Tensor {
     fn from(array: Array<f32, D>) -> Self {
-        let array = if array.is_standard_layout() {
-            array
-        } else {
-            array.as_standard_layout().into_owned()
-        };
+        if !array.is_standard_layout() {
+            return array.view().into();
+        }
         let (shape, len) = (array.shape().to_vec(), array.len());
         let (mut values, offset) = array.into_raw_vec_and_offset();
         let offset = offset.unwrap_or(0);
@@ -110,7 +111,20 @@ impl<D: Dimension> From<Array<f32, D>> for Tensor {
 
 impl<D: Dimension> From<ArrayView<'_, f32, D>> for Tensor {
     fn from(view: ArrayView<'_, f32, D>) -> Self {
-        view.as_standard_layout().into_owned().into()
+        let view = view.into_dyn();
+        let matrices = match (view.to_slice(), view.shape()) {
+            (Some(values), _) => Some((values, [1, 1])),
+            (None, &[_, rows, columns, channels]) => {
+                let planes = view.clone().permuted_axes(&[0, 3, 1, 2][..]).to_slice();
+                planes.map(|planes| (planes, [channels, rows * columns]))
+            }
+            (None, _) => None,
+        };
+        let (Some((values, size)), Ok(simd)) = (matrices, Simd::detect()) else {
+            return view.as_standard_layout().into_owned().into();
+        };
+        let storage = Storage::Owned(transposed(simd, values, size), 0);
+        Self { shape: view.shape().to_vec(), storage: Arc::new(storage) }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::flat;
 use super::fusion::{Sink, Source, Sums, Tile};
 use super::memory::Buffer;
 use super::parallel::{self, Split, pieces};
@@ -94,9 +95,12 @@ impl<'a> Operands<'a> {
     }
 }
 
-pub(crate) fn transfer(simd: Simd, from: Operands, to: Sink) -> Sums {
+pub(crate) fn transfer(simd: Simd, from: Operands, mut to: Sink) -> Sums {
     let (pixels, channels) = (from.first.pixels(), from.first.channels());
     assert!(to.fits(pixels, channels));
+    if let Some(sums) = flat::transfer(simd, &from, &mut to) {
+        return sums;
+    }
     let tasks = parallel::task_count(0, (from.count() + 1) * from.first.len());
     let split = Split::in_grains(pixels, TILE[0], to.parts_for(tasks));
     let (sink, size) = (to.share(simd, split.parts), from.block_pixels());
@@ -160,18 +164,7 @@ pub(crate) fn update<const INPUTS: usize>(
     });
 }
 
-/// Copies `width` floats of each row of `from` to each row of `to`. A slice comes with the length of
-/// its rows and the column at which the copy starts.
-pub(crate) fn copy_columns(
-    (from, from_pitch, from_column): (&[f32], usize, usize),
-    width: usize,
-    (to, to_pitch, to_column): (&mut [f32], usize, usize),
-) {
-    let tasks = parallel::task_count(0, 2 * from.len().min(to.len()));
-    parallel::for_each_part(to, to_pitch, tasks, |range, rows| {
-        for (row, to) in (range.start / to_pitch..).zip(rows.chunks_exact_mut(to_pitch)) {
-            to[to_column..][..width]
-                .copy_from_slice(&from[row * from_pitch + from_column..][..width]);
-        }
-    });
+/// Writes `factor` times each value.
+pub(crate) fn scale(simd: Simd, values: &[f32], factor: f32, to: &mut [f32]) {
+    map(simd, to, [values], move |[x]| x * factor);
 }

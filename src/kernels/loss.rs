@@ -1,56 +1,141 @@
 //! The exponentials and logarithms of the losses.
 
+use std::ops::Range;
+
 use super::fusion::Activation;
-use super::parallel::{self, Disjoint, pieces};
-use super::simd::{Floats, LINE, Simd, Vector, vectorized};
+use super::parallel::{self, Disjoint, Split, pieces};
+use super::simd::{Floats, LINE, Simd, Vector, each_vector, vectorized};
 
 /// Probabilities below `e` to this power count as zero, which keeps gradients from going denormal.
 const NEGLIGIBLE: f32 = -50.0;
 
-/// The sum of `-weight * log_softmax(logits)` over rows of `classes`. Each weight is replaced by the
-/// gradient of that sum at its logit.
-pub(crate) fn cross_entropy(
-    simd: Simd,
-    logits: &[f32],
-    classes: usize,
-    weights: &mut [f32],
-) -> f64 {
-    assert_eq!(logits.len(), weights.len());
-    let mut losses = vec![0.0; logits.len() / classes];
-    let (tasks, weights) = (parallel::task_count(0, 4 * logits.len()), Disjoint::new(weights));
-    parallel::for_each_part(&mut losses, 1, tasks, |rows, losses| {
-        vectorized!(simd, |v| for (row, loss) in rows.zip(losses) {
-            let range = row * classes..(row + 1) * classes;
-            // SAFETY: the row is in the weights, and is this task's.
-            *loss = row_loss(v, &logits[range.clone()], unsafe { weights.part(range) });
-        })
-    });
-    losses.iter().sum()
+/// What each row of logits should predict.
+pub(crate) enum Targets<Labels, Shares> {
+    /// One class.
+    Labels(Labels),
+    /// A probability for each class.
+    Shares(Shares),
 }
 
-#[inline(always)]
-fn row_loss<V: Vector>(v: V, logits: &[f32], weights: &mut [f32]) -> f64 {
-    let (lowest, zero) = (v.splat(f32::NEG_INFINITY), v.zero());
-    let mut highest = lowest;
-    for vector in pieces(0..logits.len(), V::LANES) {
-        highest = highest.raised_to(v.read(&logits[vector], lowest));
+/// The sum of `-weight * log_softmax(logits)`. A weight is its smoothed target times its class's.
+pub(crate) struct SoftmaxLoss<'a> {
+    pub logits: &'a [f32],
+    pub targets: Targets<&'a [usize], &'a [f32]>,
+    pub class_weights: &'a [f32],
+    pub smoothing: f32,
+}
+
+/// A row's highest logit, the sum of its exponentials from there, and the sum of its weights.
+pub(crate) type Summary = [f32; 3];
+
+impl SoftmaxLoss<'_> {
+    pub fn forward(&self, simd: Simd, summaries: &mut [Summary]) -> f64 {
+        let split = Split::new(summaries.len(), self.tasks());
+        let (mut losses, summaries) = (vec![0.0; split.parts], Disjoint::new(summaries));
+        parallel::for_each_part(&mut losses, 1, split.parts, |part, loss| {
+            let rows = split.range(part.start);
+            // SAFETY: the runs of a split lie within its total and do not overlap.
+            let summaries = unsafe { summaries.part(rows.clone()) };
+            let weighted = vectorized!(simd, |v| {
+                let mut sum = 0.0;
+                for (row, summary) in rows.zip(&mut *summaries) {
+                    sum += f64::from(self.summarize(v, row, summary));
+                }
+                sum
+            });
+            // A call of the logarithm in the loop above would spill all its vectors.
+            let logarithms = summaries.iter().map(|[_, total, weight]| weight * total.ln());
+            loss[0] = logarithms.map(f64::from).sum::<f64>() - weighted;
+        });
+        losses.iter().sum()
     }
-    let highest = v.splat(highest.max());
-    let (mut total, mut weight, mut weighted) = (zero, zero, zero);
-    for vector in pieces(0..logits.len(), V::LANES) {
-        let shifted = v.read(&logits[vector.clone()], lowest) - highest;
-        let weights = v.read(&weights[vector], zero);
-        (total, weight) = (total + exp_or_zero(shifted), weight + weights);
-        // A class with no weight adds nothing, even at minus infinity.
-        weighted = weighted + zero.when(weights.eq(zero), weights * shifted);
+
+    /// Writes `factor` times the gradient at each logit.
+    pub fn backward(&self, simd: Simd, summaries: &[Summary], factor: f32, to: &mut [f32]) {
+        let classes = self.class_weights.len();
+        parallel::for_each_part(to, classes, self.tasks(), |range, to| {
+            let rows = (range.start / classes..).zip(to.chunks_exact_mut(classes));
+            vectorized!(simd, |v| for (row, to) in rows {
+                let ([highest, total, weight], logits) =
+                    (summaries[row], self.row(self.logits, row));
+                let (highest, share, factors) =
+                    (v.splat(highest), v.splat(weight / total), v.splat(factor));
+                each_vector!(v, 0..classes, |at, lanes| {
+                    let vector = at..at + lanes.count;
+                    let power = exp_or_zero(v.read(&logits[vector.clone()], v.zero()) - highest);
+                    let weights = self.spread_weights(v, row, vector.clone()).unwrap_or(v.zero());
+                    v.write((power * share - weights) * factors, &mut to[vector])
+                });
+                if let Some((label, weight)) = self.label(row) {
+                    to[label] -= weight * factor;
+                }
+            })
+        });
     }
-    let (total, weight) = (total.sum(), weight.sum());
-    for vector in pieces(0..logits.len(), V::LANES) {
-        let share = exp_or_zero(v.read(&logits[vector.clone()], lowest) - highest);
-        let gradient = share * v.splat(weight / total) - v.read(&weights[vector.clone()], zero);
-        v.write(gradient, &mut weights[vector]);
+
+    fn tasks(&self) -> usize {
+        let classes = self.class_weights.len();
+        parallel::task_count(0, 4 * self.logits.len() / classes * classes.max(LINE))
     }
-    f64::from(weight) * f64::from(total).ln() - f64::from(weighted.sum())
+
+    #[inline(always)]
+    fn row<'a>(&self, values: &'a [f32], row: usize) -> &'a [f32] {
+        &values[row * self.class_weights.len()..][..self.class_weights.len()]
+    }
+
+    /// A row's label, with the weight that it has beyond [`Self::spread_weights`].
+    #[inline(always)]
+    fn label(&self, row: usize) -> Option<(usize, f32)> {
+        let Targets::Labels(labels) = self.targets else { return None };
+        Some((labels[row], (1.0 - self.smoothing) * self.class_weights[labels[row]]))
+    }
+
+    /// The weights of a vector of classes, unless a label has them all.
+    #[inline(always)]
+    fn spread_weights<V: Vector>(
+        &self,
+        v: V,
+        row: usize,
+        vector: Range<usize>,
+    ) -> Option<Floats<V>> {
+        let floor = v.splat(self.smoothing / self.class_weights.len() as f32);
+        let targets = match self.targets {
+            Targets::Labels(_) if self.smoothing == 0.0 => return None,
+            Targets::Labels(_) => floor,
+            Targets::Shares(shares) => v
+                .read(&self.row(shares, row)[vector.clone()], v.zero())
+                .mul_add(v.splat(1.0 - self.smoothing), floor),
+        };
+        Some(targets * v.read(&self.class_weights[vector], v.zero()))
+    }
+
+    /// Also gives the weighted sum of the row's logits, counted from the highest.
+    #[inline(always)]
+    fn summarize<V: Vector>(&self, v: V, row: usize, summary: &mut Summary) -> f32 {
+        let (logits, lowest, zero) =
+            (self.row(self.logits, row), v.splat(f32::NEG_INFINITY), v.zero());
+        let mut highest = lowest;
+        each_vector!(v, 0..logits.len(), |at, lanes| {
+            highest = highest.raised_to(v.read(&logits[at..at + lanes.count], lowest))
+        });
+        let highest = highest.max();
+        let (mut total, mut weight, mut weighted) = (zero, zero, zero);
+        each_vector!(v, 0..logits.len(), |at, lanes| {
+            let shifted = v.read(&logits[at..at + lanes.count], lowest) - v.splat(highest);
+            total = total + exp_or_zero(shifted);
+            if let Some(weights) = self.spread_weights(v, row, at..at + lanes.count) {
+                // A class with no weight adds nothing, even at minus infinity.
+                weighted = weighted + zero.when(weights.eq(zero), weights * shifted);
+                weight = weight + weights;
+            }
+        });
+        let (total, mut weight, mut weighted) = (total.sum(), weight.sum(), weighted.sum());
+        if let Some((label, own)) = self.label(row).filter(|&(_, own)| own != 0.0) {
+            (weight, weighted) = (weight + own, weighted + own * (logits[label] - highest));
+        }
+        *summary = [highest, total, weight];
+        weighted
+    }
 }
 
 #[inline(always)]

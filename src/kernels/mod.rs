@@ -5,11 +5,13 @@
 
 mod arrays;
 pub(crate) mod chain;
+pub(crate) mod columns;
 pub(crate) mod convolution;
 mod dense;
 mod depthwise;
 pub(crate) mod dropout;
 pub(crate) mod elementwise;
+pub(crate) mod flat;
 pub(crate) mod fusion;
 pub(crate) mod loss;
 pub(crate) mod max_pool;

@@ -1,6 +1,7 @@
 //! Sums over the middle axis of a tensor seen as images, pixels and channels.
 
 use super::elementwise::{Operands, TILE};
+use super::flat::{self, Axes};
 use super::parallel::{self, Split, pieces};
 use super::partials::Partials;
 use super::simd::{Simd, Vector, times, vectorized};
@@ -15,6 +16,10 @@ pub(crate) fn image_sums(simd: Simd, from: Operands, scale: f32, sums: &mut [f32
     let images = sums.len() / channels.max(1);
     let pixels = from.first.pixels() / images.max(1);
     assert_eq!(sums.len() * pixels, from.first.len());
+    let axes = Axes { outer: images, count: pixels, inner: channels };
+    if flat::image_sums(simd, &from, axes, scale, sums).is_some() {
+        return;
+    }
     let tasks = parallel::task_count(0, from.count() * from.first.len());
     let by_image = Split::new(images, tasks);
     let by_pixel = Split::new(pixels, (tasks / images.max(1)).max(pixels / LONGEST_SUM));
@@ -57,21 +62,6 @@ pub(crate) fn image_sums(simd: Simd, from: Operands, scale: f32, sums: &mut [f32
     partials.add_up(simd);
 }
 
-/// Writes `scale` times the sum of each row of `values`.
-pub(crate) fn row_sums(simd: Simd, values: &[f32], scale: f32, sums: &mut [f32]) {
-    let len = values.len() / sums.len().max(1);
-    if let [sum] = sums {
-        *sum = (f64::from(scale) * total(simd, values, |x| x)) as f32;
-        return;
-    }
-    let tasks = parallel::task_count(0, values.len());
-    parallel::for_each_part(sums, 1, tasks, |rows, sums| {
-        vectorized!(simd, |_v| for (row, sum) in rows.zip(sums) {
-            *sum = (f64::from(scale) * add_up(&values[row * len..][..len], |x| x)) as f32;
-        })
-    });
-}
-
 /// The sum of `term` of each value, in 64 bits.
 pub(crate) fn total(simd: Simd, values: &[f32], term: impl Fn(f64) -> f64 + Sync + Copy) -> f64 {
     let split = Split::new(values.len(), parallel::task_count(0, values.len()));
@@ -84,8 +74,9 @@ pub(crate) fn total(simd: Simd, values: &[f32], term: impl Fn(f64) -> f64 + Sync
 
 #[inline(always)]
 fn add_up(values: &[f32], term: impl Fn(f64) -> f64) -> f64 {
-    let (chunks, rest) = values.as_chunks::<16>();
-    let mut sums = [0.0; 16];
+    // Enough chains to hide the latency of an addition.
+    let (chunks, rest) = values.as_chunks::<32>();
+    let mut sums = [0.0; 32];
     for chunk in chunks {
         for (sum, &value) in sums.iter_mut().zip(chunk) {
             *sum += term(f64::from(value));

@@ -1,4 +1,4 @@
-use super::broadcast::common_shape;
+use super::broadcast::{Spread, common_shape};
 use super::operator;
 use super::unit::Unit;
 use crate::error::Result;
@@ -12,12 +12,33 @@ operator!(Add, add, add);
 operator!(Sub, sub, subtract);
 
 fn subtract(a: Var, b: Var) -> Result<Var> {
-    add(a, b.scale(-1.0)?)
+    if a.shape() != b.shape() {
+        return add(a, b.scale(-1.0)?);
+    }
+    a.blame("subtract", a.shares_tape_with(&b))?;
+    let (tape, site, (first, a_node), (second, b_node)) =
+        (a.tape(), a.site().clone(), a.plain()?, b.plain()?);
+    let len = site.len();
+    let job = move |pass, tensors| Job::new("subtract", pass, cost::elementwise(len, 1, tensors));
+    let difference = tape.compute(&site, job(Pass::Forward, 3), |simd, to| {
+        elementwise::map(simd, to, [first.as_slice(), second.as_slice()], |[a, b]| a - b);
+    })?;
+    tape.record(site, difference, &[a_node, b_node], move |gradient, sweep| {
+        let gradient = sweep.plain(gradient)?;
+        sweep.compute(1, job(Pass::Backward, 2), |simd, to| {
+            elementwise::scale(simd, gradient.as_slice(), -1.0, to);
+        })?;
+        sweep.add(0, gradient.into())
+    })
+    .described("subtract", [&a, &b], || Detail::None)
 }
 
 fn add(a: Var, b: Var) -> Result<Var> {
     let shape = a.blame("add", common_shape(&a, &b))?;
-    let (a, b) = (a.broadcast_to(&shape)?, b.broadcast_to(&shape)?);
+    if Spread::is_needed(&a, &b, &shape) {
+        return Spread::new(a, b, &shape)?.add();
+    }
+    let (a, b) = (a.reshape(&shape)?, b.reshape(&shape)?);
     for (branch, residual) in [(&a, &b), (&b, &a)] {
         let accepts = |unit: &Unit| unit.folds() && unit.ends_linear() && residual.is_constant();
         if let Some(mut unit) = branch.take_deferred(accepts) {

@@ -22,7 +22,7 @@ impl Var {
                     targets.as_slice(),
                     losses.as_mut_slice(),
                 );
-                reduce::row_sums(simd, losses.as_slice(), share, output);
+                output[0] = (reduce::total(simd, losses.as_slice(), |x| x) / len as f64) as f32;
             },
         )?;
         tape.record(site, output, &[node, target_node], move |gradient, sweep| {
@@ -44,8 +44,7 @@ impl Var {
                 1,
                 Job::new(OP, Pass::Backward, cost::elementwise(len, 1, 2)),
                 |simd, to| {
-                    let factor = -factor();
-                    elementwise::map(simd, to, [logits.as_slice()], move |[logit]| logit * factor);
+                    elementwise::scale(simd, logits.as_slice(), -factor(), to);
                 },
             )
         })

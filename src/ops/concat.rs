@@ -1,5 +1,5 @@
 use crate::error::{Result, ensure, invalid};
-use crate::kernels::elementwise::copy_columns;
+use crate::kernels::columns::{Columns, join};
 use crate::tape::{Described, Detail, Job, Pass};
 use crate::{Var, cost};
 
@@ -21,24 +21,30 @@ impl Var {
         let (inputs, nodes): (Vec<_>, Vec<_>) =
             parts.iter().map(Var::plain).collect::<Result<_>>()?;
         let (total, rows) = (widths.iter().sum(), leading.iter().product::<usize>());
-        let starts =
-            widths.iter().scan(0, |start, width| Some(std::mem::replace(start, *start + width)));
-        let columns: Vec<(usize, usize)> = starts.zip(widths.iter().copied()).collect();
         let site = first.site().with_shape(&[leading, &[total]].concat());
         let job =
             move |pass, width| Job::new("concat", pass, cost::elementwise(rows * width, 0, 2));
-        let output = first.tape().compute(&site, job(Pass::Forward, total), |_, to| {
-            for (input, &(start, width)) in inputs.iter().zip(&columns) {
-                copy_columns((input.as_slice(), width, 0), width, (to, total, start));
-            }
+        let output = first.tape().compute(&site, job(Pass::Forward, total), |simd, to| {
+            let whole = inputs.iter().zip(&widths).map(|(input, &pitch)| Columns {
+                values: input.as_slice(),
+                pitch,
+                taken: 0..pitch,
+            });
+            join(simd, &whole.collect::<Vec<_>>(), to);
         })?;
         first
             .tape()
             .record(site, output, &nodes, move |gradient, sweep| {
-                let gradient = sweep.plain(gradient)?;
-                columns.into_iter().enumerate().try_for_each(|(input, (start, width))| {
-                    sweep.compute(input, job(Pass::Backward, width), |_, to| {
-                        copy_columns((gradient.as_slice(), total, start), width, (to, width, 0));
+                let (gradient, mut start) = (sweep.plain(gradient)?, 0);
+                widths.into_iter().enumerate().try_for_each(|(input, width)| {
+                    let taken = start..start + width;
+                    start = taken.end;
+                    sweep.compute(input, job(Pass::Backward, width), |simd, to| {
+                        join(
+                            simd,
+                            &[Columns { values: gradient.as_slice(), pitch: total, taken }],
+                            to,
+                        );
                     })
                 })
             })

@@ -1,5 +1,5 @@
 use crate::error::{Result, ensure, invalid};
-use crate::kernels::{elementwise, loss};
+use crate::kernels::loss::{SoftmaxLoss, Summary, Targets};
 use crate::tape::{Described, Detail, Job, Pass};
 use crate::{Tensor, Var, cost};
 
@@ -43,13 +43,10 @@ impl CrossEntropy {
             }
             let total: f64 = labels.iter().map(|&label| f64::from(self.weight(label))).sum();
             ensure!(total > 0.0, "every label in the batch has a class weight of 0");
-            Ok((classes, total as f32))
+            Ok(total as f32)
         });
-        let (classes, total) = checked.map_err(|error| error.within("cross_entropy"))?;
-        self.run(logits, total, |targets| {
-            targets.fill(0.0);
-            labels.iter().enumerate().for_each(|(row, label)| targets[row * classes + label] = 1.0);
-        })
+        let total = checked.map_err(|error| error.within("cross_entropy"))?;
+        self.run(logits, total, Targets::Labels(labels.to_vec()))
     }
 
     /// The loss for targets that are probabilities, in the logits' shape. The sum is divided by the
@@ -65,7 +62,7 @@ impl CrossEntropy {
             Ok(shape[0] as f32)
         });
         let batch = checked.map_err(|error| error.within("cross_entropy"))?;
-        self.run(logits, batch, |to| to.copy_from_slice(targets.as_slice()))
+        self.run(logits, batch, Targets::Shares(targets))
     }
 
     fn weight(&self, class: usize) -> f32 {
@@ -100,41 +97,46 @@ impl CrossEntropy {
         Ok([batch, classes])
     }
 
-    fn run(
-        &self,
-        logits: Var,
-        divisor: f32,
-        write_targets: impl FnOnce(&mut [f32]),
-    ) -> Result<Var> {
+    fn run(&self, logits: Var, divisor: f32, targets: Targets<Vec<usize>, Tensor>) -> Result<Var> {
         let (tape, (input, node), site) =
             (logits.tape(), logits.plain()?, logits.site().with_shape(&[]));
         let (classes, len) = (input.shape()[1], input.len());
-        let mut slopes = tape.alloc(input.shape())?;
-        let job = Job::new("cross_entropy", Pass::Forward, cost::elementwise(len, 6, 2));
+        let mut summaries = tape.alloc(&[input.shape()[0], size_of::<Summary>() / 4])?;
+        let tensors = 1 + usize::from(matches!(targets, Targets::Shares(_)));
+        let class_weights = self.class_weights.clone().unwrap_or_else(|| vec![1.0; classes]);
+        let saved = Saved { logits: input, targets, class_weights, smoothing: self.smoothing };
+        let job = Job::new("cross_entropy", Pass::Forward, cost::elementwise(len, 6, tensors));
         let output = tape.compute(&site, job, |simd, output| {
-            let (weights, floor) = (slopes.as_mut_slice(), self.smoothing / classes as f32);
-            write_targets(weights);
-            let factors: Vec<f32> =
-                (0..classes).map(|class| self.weight(class) / divisor).collect();
-            for row in weights.chunks_exact_mut(classes) {
-                for (weight, factor) in row.iter_mut().zip(&factors) {
-                    *weight = (*weight * (1.0 - self.smoothing) + floor) * factor;
-                }
-            }
-            output[0] = loss::cross_entropy(simd, input.as_slice(), classes, weights) as f32;
+            let sum = saved.kernel().forward(simd, summaries.as_mut_slice().as_chunks_mut().0);
+            output[0] = (sum / f64::from(divisor)) as f32;
         })?;
         tape.record(site, output, &[node], move |gradient, sweep| {
-            let gradient = sweep.plain(gradient)?;
-            sweep.compute(
-                0,
-                Job::new("cross_entropy", Pass::Backward, cost::elementwise(len, 3, 2)),
-                |simd, to| {
-                    let factor = gradient.as_slice()[0];
-                    elementwise::map(simd, to, [slopes.as_slice()], move |[slope]| slope * factor);
-                },
-            )
+            let (gradient, cost) = (sweep.plain(gradient)?, cost::elementwise(len, 3, tensors + 1));
+            sweep.compute(0, Job::new("cross_entropy", Pass::Backward, cost), |simd, to| {
+                let factor = gradient.as_slice()[0] / divisor;
+                saved.kernel().backward(simd, summaries.as_slice().as_chunks().0, factor, to);
+            })
         })
         .described("cross_entropy", [&logits], || Detail::Opaque)
+    }
+}
+
+/// What both passes read.
+struct Saved {
+    logits: Tensor,
+    targets: Targets<Vec<usize>, Tensor>,
+    class_weights: Vec<f32>,
+    smoothing: f32,
+}
+
+impl Saved {
+    fn kernel(&self) -> SoftmaxLoss<'_> {
+        let Self { logits, targets, class_weights, smoothing } = self;
+        let targets = match targets {
+            Targets::Labels(labels) => Targets::Labels(&labels[..]),
+            Targets::Shares(shares) => Targets::Shares(shares.as_slice()),
+        };
+        SoftmaxLoss { logits: logits.as_slice(), targets, class_weights, smoothing: *smoothing }
     }
 }
 

@@ -34,9 +34,7 @@ impl Var {
                     Job::new(OP, Pass::Backward, cost::elementwise(len, 1, 2)),
                     |simd, to| {
                         let factor = slope * gradient.as_slice()[0] / len as f32;
-                        elementwise::map(simd, to, [errors.as_slice()], move |[error]| {
-                            error * factor
-                        });
+                        elementwise::scale(simd, errors.as_slice(), factor, to);
                     },
                 )
             })

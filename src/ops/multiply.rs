@@ -1,5 +1,5 @@
 use super::add::join;
-use super::broadcast::common_shape;
+use super::broadcast::{Spread, common_shape};
 use super::operator;
 use crate::error::Result;
 use crate::kernels::elementwise::{self, Join, Operands};
@@ -24,7 +24,10 @@ fn multiply(a: Var, b: Var) -> Result<Var> {
             }
         }
     }
-    let (a, b) = (a.broadcast_to(&shape)?, b.broadcast_to(&shape)?);
+    if Spread::is_needed(&a, &b, &shape) {
+        return Spread::new(a, b, &shape)?.multiply();
+    }
+    let (a, b) = (a.reshape(&shape)?, b.reshape(&shape)?);
     let (tape, site, first, second) = (a.tape(), a.site().clone(), a.operand()?, b.operand()?);
     let cost = cost::elementwise(site.len(), 1, 3);
     let product = tape.compute(&site, Job::new("multiply", Pass::Forward, cost), |simd, to| {
@@ -87,7 +90,7 @@ impl Var {
     /// Multiplies each element by `factor`.
     pub fn scale(self, factor: f32) -> Result<Var> {
         self.self_adjoint("scale", Detail::Factor(factor), move |simd, from, to| {
-            elementwise::map(simd, to, [from], move |[x]| x * factor)
+            elementwise::scale(simd, from, factor, to)
         })
     }
 

@@ -16,6 +16,7 @@ mod ops;
 mod optimizers;
 mod oracle;
 mod state;
+mod sweeps;
 mod training;
 #[path = "../kernels/trial.rs"]
 mod trial;

@@ -53,6 +53,11 @@ impl<'a> Sink<'a> {
         Self { finish, ..self }
     }
 
+    /// The destination, the addend and the finish.
+    pub fn parts(&mut self) -> (Option<&mut [f32]>, Option<&'a [f32]>, Finish<'a>) {
+        (self.destination.as_deref_mut(), self.addend, self.finish)
+    }
+
     /// Whether it takes `pixels` pixels of `channels` floats.
     pub fn fits(&self, pixels: usize, channels: usize) -> bool {
         self.channels == channels && self.len == pixels * channels

@@ -82,6 +82,11 @@ impl<'a> Source<'a> {
         self.pixels * self.channels
     }
 
+    /// The stored values, and the work on them.
+    pub fn parts(&self) -> (&'a [f32], Transform<'a>, Option<PerImage<'a>>) {
+        (self.data, self.transform, self.per_image)
+    }
+
     /// The values, if they can be read in place.
     #[inline]
     pub fn as_plain(&self) -> Option<&'a [f32]> {
