@@ -33,7 +33,7 @@ impl Unit {
         let mut job = self.forward_job(site);
         if let Input::Upstream(unit, site) = &self.input {
             let before = unit.chain_job(site);
-            job.bytes += before.bytes - 2 * 4 * site.len() as u64;
+            job.bytes = (job.bytes + before.bytes).saturating_sub(2 * 4 * site.len() as u64);
             job.members.splice(0..0, before.members);
         }
         job
