@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use super::backprop_input::pack_transposed;
+use super::backprop_input::Transposed;
 use super::gather::Weights;
 use super::panels::{Panels, ROW_GRAIN};
 use super::patches::{Patches, Windows};
@@ -133,9 +133,10 @@ pub fn backprop_filter(
         .for_matrix(&patches, depth * outputs);
     let blocking = if input_grad.is_some() { blocking } else { blocking.ungrouped() };
     let split = Split::in_grains(patches.units, blocking.grain, parts);
-    let packed = input_grad.as_ref().map(|grad| {
-        pack_transposed(
+    let transposed = input_grad.as_ref().map(|grad| {
+        Transposed::new(
             simd,
+            geometry,
             (grad.filter, geometry.filter_shape()),
             &geometry.backward_walks(),
             &row_panels,
@@ -154,7 +155,7 @@ pub fn backprop_filter(
         inputs: &patches,
         grads: &Patches::pixels(output_grad, outputs, streams_well(outputs)),
         accumulation: &accumulation,
-        weights: packed.as_deref().map(|packed| Weights::new(&row_panels, packed)),
+        weights: transposed.as_ref().map(|transposed| transposed.weights(&row_panels)),
         is_pointwise: geometry.is_pointwise(),
     };
 

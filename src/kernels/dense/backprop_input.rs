@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::dots;
 use super::gather::{Weights, gather};
 use super::panels::Panels;
 use super::patches::Patches;
@@ -32,13 +33,44 @@ pub fn backprop_input(
             .unwrap_or_else(|sink| sink),
     };
     let panels = &Panels::new(simd, shape[2]);
-    let packed = &pack_transposed(simd, (&filter, shape), &walks, panels);
+    let transposed = Transposed::new(simd, geometry, (&filter, shape), &walks, panels);
     let patches = if geometry.is_pointwise() {
         Patches::pixels(output_grad, geometry.out_channels, true)
     } else {
         Patches::windows(output_grad, geometry.batch, walks)
     };
-    gather(simd, &patches, output_grad, Weights::new(panels, packed), sink)
+    gather(simd, &patches, output_grad, transposed.weights(panels), sink)
+}
+
+/// The filter as the input gradient reads it.
+pub(super) enum Transposed<'a> {
+    Packed(Buffer),
+    /// The filter itself, with the length of its rows.
+    InPlace(&'a [f32], usize),
+}
+
+impl<'a> Transposed<'a> {
+    pub fn new(
+        simd: Simd,
+        geometry: &Geometry,
+        filter: (&'a [f32], [usize; 4]),
+        walks: &[Walk; 2],
+        panels: &Panels,
+    ) -> Self {
+        if dots::suits_backward(simd, geometry) {
+            Self::InPlace(filter.0, geometry.out_channels)
+        } else {
+            Self::Packed(pack_transposed(simd, filter, walks, panels))
+        }
+    }
+
+    pub fn weights(&'a self, panels: &'a Panels) -> Weights<'a> {
+        let (packed, run) = match self {
+            Self::Packed(packed) => (&packed[..], None),
+            Self::InPlace(filter, run) => (*filter, Some(*run)),
+        };
+        Weights { panels, packed, bias: None, run }
+    }
 }
 
 /// How many neighbouring pixels of an input with few channels, such as an image, can share a vector.
@@ -78,7 +110,7 @@ fn merge_columns(
 }
 
 /// For each pair of phases, a matrix of its taps and output channels by input channels, in panels.
-pub(super) fn pack_transposed(
+fn pack_transposed(
     simd: Simd,
     (filter, [_, width, inputs, outputs]): (&[f32], [usize; 4]),
     [rows, columns]: &[Walk; 2],

@@ -1,10 +1,12 @@
-//! The micro-kernel for so few outputs that they would leave most of a vector idle.
+//! The micro-kernel of dot products: the lanes run along the depth, and are added up at the end.
 //!
-//! The lanes run along the input channels instead, and are added up at the end. The sums of 4 rows by
-//! up to 4 outputs stay in registers. The filter is packed as one row for each output.
+//! It reads the filter as one row for each output. That suits so few outputs that they would leave most
+//! of a vector idle, and an input gradient of so few pixels that transposing the filter would take
+//! longer than the product. The sums of 4 rows by up to 4 outputs stay in registers.
 
 use super::tile::Left;
-use crate::kernels::fusion::{PerChannel, Tile};
+use crate::geometry::Geometry;
+use crate::kernels::fusion::Tile;
 use crate::kernels::parallel::pieces;
 use crate::kernels::simd::{Simd, Vector, each_vector, outlined};
 use crate::kernels::traffic::Traffic;
@@ -12,22 +14,28 @@ use crate::kernels::traffic::Traffic;
 const ROWS: usize = 4;
 
 /// Whether the forward pass of a filter of this shape takes this kernel.
-pub(super) fn suits(simd: Simd, [rows, columns, inputs, outputs]: [usize; 4]) -> bool {
+pub(super) fn suits_forward(simd: Simd, [rows, columns, inputs, outputs]: [usize; 4]) -> bool {
     let lanes = simd.register_file().0;
     // Adding up the lanes costs about as much as this many multiply-adds.
     let (each, finishing) = (inputs.div_ceil(lanes), 12);
     4 * outputs * (rows * columns * each + finishing) < 3 * rows * columns * inputs
 }
 
+/// Whether the input gradient takes this kernel, and reads the filter where it lies.
+pub(super) fn suits_backward(simd: Simd, geometry: &Geometry) -> bool {
+    let is_deep = geometry.out_channels >= 8 * simd.register_file().0;
+    geometry.is_pointwise() && is_deep && geometry.output_pixels() <= 8 * ROWS
+}
+
 /// Writes `left` times the rows of `packed` to the rows of `to`. Each `run` of the depth lies together.
 ///
 /// # Safety
-/// Every address that `left` describes is valid, and `to` has its rows, each a vector long.
+/// Every address that `left` describes is valid, and `to` has its rows, with whole vectors for the outputs.
 #[inline(always)]
 pub(super) unsafe fn multiply<V: Vector>(
     v: V,
     (left, run): (&Left, usize),
-    (packed, outputs, bias): (&[f32], usize, Option<&PerChannel>),
+    (packed, outputs, bias): (&[f32], usize, Option<&[f32]>),
     to: Tile,
     traffic: &mut Traffic,
 ) {
@@ -53,9 +61,9 @@ pub(super) unsafe fn multiply<V: Vector>(
                 }
             };
             for (row, sums) in rows.clone().zip(sums) {
-                if output == 0 {
+                if output % V::LANES == 0 {
                     // SAFETY: the caller's promise. The sink loads whole vectors.
-                    unsafe { v.zero().store(to.at(row, 0)) };
+                    unsafe { v.zero().store(to.at(row, output)) };
                 }
                 for (column, sum) in (output..output + count).zip(sums) {
                     // SAFETY: the caller's promise.

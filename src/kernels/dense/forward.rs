@@ -12,7 +12,7 @@ use crate::kernels::simd::{Simd, Vector, vectorized};
 /// The filter, a matrix of taps and input channels by output channels, in panels or transposed.
 pub fn pack(simd: Simd, geometry: &Geometry, filter: &[f32], scale: Option<&PerChannel>) -> Buffer {
     let (depth, width) = (geometry.taps() * geometry.in_channels, geometry.out_channels);
-    if dots::suits(simd, geometry.filter_shape()) {
+    if dots::suits_forward(simd, geometry.filter_shape()) {
         let mut packed = Buffer::scratch(filter.len());
         for (output, row) in packed.chunks_exact_mut(depth).take(width).enumerate() {
             let (scale, column) = (scale.map_or(1.0, |scale| scale[output]), &filter[output..]);
@@ -60,7 +60,8 @@ pub fn forward(geometry: &Geometry, input: &Source, filter: &PackedFilter, outpu
         Patches::windows(input, geometry.batch, geometry.forward_walks())
     };
     let panels = &Panels::new(filter.simd(), geometry.out_channels);
-    let run = dots::suits(filter.simd(), geometry.filter_shape()).then_some(geometry.in_channels);
+    let run =
+        dots::suits_forward(filter.simd(), geometry.filter_shape()).then_some(geometry.in_channels);
     let weights = Weights { panels, packed: &filter.weights, bias: filter.bias.as_ref(), run };
     gather(filter.simd(), &patches, input, weights, output)
 }

@@ -26,18 +26,14 @@ pub(super) struct Weights<'a> {
     pub panels: &'a Panels,
     pub packed: &'a [f32],
     pub bias: Option<&'a PerChannel>,
-    /// If it is packed for [`dots`], the input channels.
+    /// If it is laid out for [`dots`], the floats of the depth that lie together.
     pub run: Option<usize>,
 }
 
 #[repr(align(64))]
 struct Results([f32; MAX_STRIP_ROWS * MAX_WIDTH]);
 
-impl<'a> Weights<'a> {
-    pub fn new(panels: &'a Panels, packed: &'a [f32]) -> Self {
-        Self { panels, packed, bias: None, run: None }
-    }
-
+impl Weights<'_> {
     /// Writes `left` times `panels` of the weights to the pixels `targets`.
     ///
     /// # Safety
@@ -79,7 +75,11 @@ impl<'a> Weights<'a> {
                         Some(run) => dots::multiply(
                             v,
                             (left.0, run),
-                            (self.packed, columns.len(), self.bias),
+                            (
+                                &self.packed[columns.start * depth..],
+                                columns.len(),
+                                self.bias.map(|bias| &bias[columns.start..]),
+                            ),
                             tile,
                             traffic,
                         ),
