@@ -28,9 +28,9 @@ const ACCURACY: usize = 2;
 const COMMUNICATION: usize = 13;
 
 pub(super) fn heading(plan: &Plan) -> String {
-    let ranks = if plan.ranks > 1 { format!(" on {} ranks", plan.ranks) } else { String::new() };
+    let ranks = if plan.ranks > 1 { format!(" on {} ranks,\n", plan.ranks) } else { ", ".into() };
     format!(
-        "{} parameters, input {}, batch {}, epochs {}, threads {}{ranks}, FMA peak {:.0} GFLOP/s\n\n{}\n{}",
+        "{} parameters, input {}, batch {}, epochs {}, threads {}{ranks}FMA peak {:.0} GFLOP/s\n\n{}\n{}",
         scaled(plan.parameters as f64),
         sides(&plan.input),
         plan.settings.batch,
