@@ -54,22 +54,30 @@ impl SoftmaxLoss<'_> {
     pub fn backward(&self, simd: Simd, summaries: &[Summary], factor: f32, to: &mut [f32]) {
         let classes = self.class_weights.len();
         parallel::for_each_part(to, classes, self.tasks(), |range, to| {
-            let rows = (range.start / classes..).zip(to.chunks_exact_mut(classes));
-            vectorized!(simd, |v| for (row, to) in rows {
-                let ([highest, total, weight], logits) =
-                    (summaries[row], self.row(self.logits, row));
-                let (highest, share, factors) =
-                    (v.splat(highest), v.splat(weight / total), v.splat(factor));
-                each_vector!(v, 0..classes, |at, lanes| {
-                    let vector = at..at + lanes.count;
-                    let power = exp_or_zero(v.read(&logits[vector.clone()], v.zero()) - highest);
-                    let weights = self.spread_weights(v, row, vector.clone()).unwrap_or(v.zero());
-                    v.write((power * share - weights) * factors, &mut to[vector])
-                });
+            let rows = range.start / classes..;
+            vectorized!(
+                simd,
+                |v| for (row, to) in rows.clone().zip(to.chunks_exact_mut(classes)) {
+                    let ([highest, total, weight], logits) =
+                        (summaries[row], self.row(self.logits, row));
+                    let (highest, share, factors) =
+                        (v.splat(highest), v.splat(weight / total), v.splat(factor));
+                    each_vector!(v, 0..classes, |at, lanes| {
+                        let vector = at..at + lanes.count;
+                        let power =
+                            exp_or_zero(v.read(&logits[vector.clone()], v.zero()) - highest);
+                        let weights =
+                            self.spread_weights(v, row, vector.clone()).unwrap_or(v.zero());
+                        v.write((power * share - weights) * factors, &mut to[vector])
+                    });
+                }
+            );
+            // Reading a label's place right after a vector's store to it would stall.
+            for (row, to) in rows.zip(to.chunks_exact_mut(classes)) {
                 if let Some((label, weight)) = self.label(row) {
                     to[label] -= weight * factor;
                 }
-            })
+            }
         });
     }
 

@@ -4,20 +4,19 @@
 //! A tensor is seen as `[outer, count, inner]`, and a *short* one as the same without the middle
 //! axis. A sweep reads tensors of either kind, and can write a full one and sum into short ones.
 
+mod rows;
 mod stages;
 mod sweep;
 mod tables;
 
 use std::ops::Range;
 
+use rows::Use;
 pub(super) use stages::{image_sums, transfer};
 use sweep::{Sweep, formula};
 
 use super::simd::{LINE, Simd, Vector};
 use super::{elementwise, parallel, reduce};
-
-/// Rows up to this long are summed where they lie, a vector of rows at a time.
-const LONGEST_FOLD: usize = 16 * LINE;
 
 /// A shape as the sizes before some neighbouring axes, of those axes, and after them.
 #[derive(Clone, Copy)]
@@ -41,13 +40,18 @@ impl Axes {
         self.outer * self.inner
     }
 
+    /// Whether the middle axis is the last, and too short to be worth a table.
+    fn has_short_rows(self) -> bool {
+        self.inner == 1 && (1..=16 * LINE).contains(&self.count)
+    }
+
     /// Writes `scale` times the sums over the middle axis.
     pub fn sum(self, simd: Simd, full: &[f32], scale: f32, sums: &mut [f32]) {
         if let [sum] = sums {
             *sum = (f64::from(scale) * reduce::total(simd, full, |x| x)) as f32;
         } else if self.count == 1 {
             elementwise::scale(simd, full, scale, sums);
-        } else if self.inner == 1 && self.count <= LONGEST_FOLD {
+        } else if self.has_short_rows() {
             let tasks = parallel::task_count(0, full.len().max(LINE * sums.len()));
             parallel::for_each_part(sums, LINE, tasks, |rows, sums| {
                 tables::fold(simd, &full[rows.start * self.count..], [self.count, 1], scale, sums);
@@ -68,6 +72,8 @@ impl Axes {
     pub fn repeat(self, simd: Simd, short: &[f32], scale: f32, to: &mut [f32]) {
         if self.count == 1 {
             return elementwise::scale(simd, short, scale, to);
+        } else if self.has_short_rows() {
+            return rows::spread(simd, short, self.count, Use::Scaled(scale), to);
         }
         let sweep = Sweep::new(self, [], [short]).writing(Some(to));
         sweep.run(simd, formula!(|v, [], [x]| (x * v.splat(scale), [])));
@@ -75,12 +81,18 @@ impl Axes {
 
     /// Writes `full + short`.
     pub fn add(self, simd: Simd, full: &[f32], short: &[f32], to: &mut [f32]) {
+        if self.has_short_rows() {
+            return rows::spread(simd, short, self.count, Use::AddedTo(full), to);
+        }
         let sweep = Sweep::new(self, [full], [short]).writing(Some(to));
         sweep.run(simd, formula!(|v, [x], [y]| (x + y, [])));
     }
 
     /// Writes `full * short`.
     pub fn multiply(self, simd: Simd, full: &[f32], short: &[f32], to: &mut [f32]) {
+        if self.has_short_rows() {
+            return rows::spread(simd, short, self.count, Use::Times(full), to);
+        }
         let sweep = Sweep::new(self, [full], [short]).writing(Some(to));
         sweep.run(simd, formula!(|v, [x], [y]| (x * y, [])));
     }

@@ -19,30 +19,14 @@ pub(super) fn expand(simd: Simd, short: &[f32], [repeats, width]: [usize; 2], ta
                     to = to.add(width);
                 }
             }
-        } else if 2 * repeats > v.width() {
+        } else {
             for &value in short {
                 each_vector!(v, 0..repeats, |at, _lanes| v.splat(value).store(to.add(at)));
                 to = to.add(repeats);
             }
-        } else {
-            let picks = v.load(PICKS[repeats - 1].as_ptr().cast());
-            for values in short.chunks(v.width() / repeats) {
-                v.permute(v.read(values, v.zero()), picks).store(to);
-                to = to.add(values.len() * repeats);
-            }
         }
     })
 }
-
-/// For each number of repeats from 1 on, the value that each lane takes.
-static PICKS: [[u32; LINE]; LINE / 2] = {
-    let (mut picks, mut at) = ([[0; LINE]; LINE / 2], 0);
-    while at < LINE * LINE / 2 {
-        picks[at / LINE][at % LINE] = (at % LINE / (at / LINE + 1)) as u32;
-        at += 1;
-    }
-    picks
-};
 
 /// The reverse of [`expand`]: writes `scale` times the sum of each row's repeats.
 pub(super) fn fold(
