@@ -22,7 +22,12 @@ impl Placement {
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let cores = status.lines().find(|line| line.starts_with("Cpus_allowed:"));
         let key = |text: &str| (xxh3_64(text.as_bytes()) >> 12) as f64;
-        let own = [key(&System::host_name().unwrap_or_default()), key(cores.unwrap_or_default())];
+        // Machines that were set up from one image can have one name.
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
+        let own = [
+            key(&boot.or_else(System::host_name).unwrap_or_default()),
+            key(cores.unwrap_or_default()),
+        ];
         let mut all = vec![[0.0; 2]; ranks.count()];
         all[ranks.index()] = own;
         ranks.add_up(all.as_flattened_mut())?;

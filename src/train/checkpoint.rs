@@ -100,10 +100,13 @@ impl Run<'_> {
 
     fn restore(&mut self, reader: &mut TensorReader) -> Result<()> {
         let progress: Progress = required(reader, "progress")?;
-        if !progress.is_possible(&self.trainer.settings) {
+        let updates: BTreeMap<String, u64> = required(reader, "updates")?;
+        let has_room = |&steps: &u64| steps < u64::MAX / 2;
+        if !progress.is_possible(&self.trainer.settings)
+            || !updates.values().chain([&progress.steps]).all(has_room)
+        {
             return Err(reader.fault("its record of the run's progress is damaged"));
         }
-        let updates: BTreeMap<String, u64> = required(reader, "updates")?;
         reader.load("weights/", self.trainer.model)?;
         if !progress.history.is_empty() {
             self.best = Weights::copy_of(&self.parameters)?;

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::Event;
 use super::probe::{self, Probe};
+use super::progress::Tally;
 use super::run::Run;
 use crate::data::{Batch, Batches};
 use crate::error::{Error, Result, ensure, invalid};
@@ -90,6 +91,9 @@ impl<'a> Run<'a> {
         mut step: impl FnMut(&mut Self, Range<usize>) -> Result<()>,
     ) -> Result<()> {
         let (epoch, total) = (self.progress.history.len() + 1, batches.count());
+        // Waiting for rank 0 to finish the last epoch is no part of this one.
+        self.agree_on_clock()?;
+        self.own = Tally::default();
         while self.progress.epoch.batches < total {
             let (start, first) = (Instant::now(), self.progress.epoch.batches);
             // In this order, every rank learns of a cancellation before it begins the step.
