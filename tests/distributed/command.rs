@@ -34,6 +34,7 @@ fn rank_zero_alone_prints_and_one_process_can_go_on_from_its_folder() {
     assert_eq!(epochs, json_lines(workspace.read("run/metrics.jsonl")));
     assert!(epochs.len() == 3 && epochs.iter().all(|epoch| epoch["ranks"] == 2));
     assert_eq!(text.matches("The model is in").count(), 1, "{text}");
+    assert!(!text.contains('\x1b'), "{text:?}");
     // The checkpoint has a checksum of the pixels, so the ranks decoded what one process does.
     let model = workspace.read("run/model.safetensors");
     workspace.succeed(&format!("{TRAIN} --epochs 3 --resume"));

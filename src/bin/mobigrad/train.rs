@@ -139,6 +139,10 @@ impl Arguments {
         let (cancel, mut reporter) = (set_by_signals()?, Reporter::new(self.json));
         let adjust = |settings| self.recipe.applied_to(settings);
         let ranks = Ranks::current()?;
+        // `mpirun` gives a rank a terminal even where its own output goes to a file.
+        if ranks.count() > 1 {
+            console::set_colors_enabled(false);
+        }
         if ranks.is_first() && ranks.idle_cores() > 0 {
             eprintln!(
                 "note: mpirun's binding leaves {} cores of this machine idle: pass it --bind-to none \
