@@ -17,7 +17,7 @@ from contenders import HELD_TO_AVX2
 # Each table's function, thread counts, and seconds a timing.
 TABLES = {
     "kernels": (compare_kernels.standard_shapes, [1, 2], 0.15),
-    "random": (compare_kernels.random_shapes, [1, 2], 0.05),
+    "random": (compare_kernels.random_shapes, [1, 2], 0.1),
     "example": (compare_steps.example, [2], 0),
     "training": (compare_steps.training, [2], 2),
     "inference": (compare_steps.inference, [2], 1),
