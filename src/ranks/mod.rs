@@ -99,7 +99,10 @@ impl Ranks {
     /// or 2. The last ranks get none where that keeps the others from getting only one.
     pub(crate) fn share(self, len: usize, grain: usize) -> Range<usize> {
         let parts = (len / 2).clamp(1, self.count);
-        let edge = |part| if part < parts { len / grain * part / parts * grain } else { len };
+        // Rounding up keeps a spare grain from the last run, which takes the odd item.
+        let edge = |part: usize| {
+            if part < parts { (len / grain * part).div_ceil(parts) * grain } else { len }
+        };
         edge(self.index)..edge(self.index + 1)
     }
 
