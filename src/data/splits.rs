@@ -132,14 +132,10 @@ impl Source {
         let are_numbers = |names: &[String]| names.iter().all(|name| name.parse::<u32>().is_ok());
         // A label that is a number finds the model's class of that name, or else of that place.
         let by_name_of_number = is_numbered && are_numbers(classes);
-        let by_place = is_numbered && !knows_names && are_numbers(&names);
+        let by_place = is_numbered && !by_name_of_number && !knows_names && are_numbers(&names);
         for Example { label, .. } in &mut examples {
             let name = &if by_name_of_number { label.to_string() } else { names[*label].clone() };
-            let place = if by_place && !by_name_of_number {
-                Some(*label)
-            } else {
-                places.get(name).copied()
-            };
+            let place = if by_place { Some(*label) } else { places.get(name).copied() };
             *label = place.filter(|&place| place < classes.len()).ok_or_else(|| {
                 let some = &classes[..classes.len().min(10)];
                 invalid!(

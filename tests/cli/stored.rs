@@ -98,3 +98,20 @@ fn a_file_of_a_later_version_says_so_and_is_left_alone() {
     }
     refuse("network.toml", b"version = 900\nstem = 1".into(), "train --model network.toml");
 }
+
+#[test]
+fn a_checkpoint_whose_counts_would_overflow_is_damaged() {
+    let workspace = Workspace::stored();
+    let whole = workspace.read("run/checkpoint.safetensors");
+    let (_, header) = SafeTensors::read_metadata(&whole).unwrap();
+    for count in ["/updates/conv_stem.weight", "/progress/steps"] {
+        let mut metadata = header.metadata().clone().unwrap();
+        let mut ours = json_lines(&metadata["mobigrad"]).remove(0);
+        *ours.pointer_mut(count).unwrap() = u64::MAX.into();
+        metadata.insert("mobigrad".to_owned(), ours.to_string());
+        let tensors = SafeTensors::deserialize(&whole).unwrap().tensors();
+        let changed = safetensors::serialize(tensors, Some(metadata)).unwrap();
+        std::fs::write(workspace.path("run/checkpoint.safetensors"), changed).unwrap();
+        assert!(workspace.fail(&resume(&workspace)).contains("damaged"), "{count}");
+    }
+}
