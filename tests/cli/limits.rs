@@ -27,7 +27,9 @@ fn input_past_each_limit_is_refused_at_once() {
         return assert!(stdout.contains("1 passed"), "{}: {stdout}{stderr}", output.status);
     }
     let workspace = Workspace::stored();
-    let table = include_str!("../../docs/limits.md").lines().filter(|line| line.starts_with('|'));
+    let table =
+        include_str!("../../docs/limits.md").lines().skip_while(|line| !line.starts_with('|'));
+    let table = table.take_while(|line| line.starts_with('|'));
     let rows: Vec<_> = table.skip(2).map(|row| row.split('|').nth(1).unwrap().trim()).collect();
     assert!(!rows.is_empty());
     for row in rows {

@@ -104,7 +104,9 @@ fn mobigrad_s_commands_work() {
     for (page, text) in pages() {
         for mut words in commands(&text).into_iter().filter(|words| words[0] != "cargo") {
             let is_ours = |word: &String| word.rsplit(['/', '(']).next() == Some("mobigrad");
-            let Some(start) = words[..words.len() - 1].iter().position(is_ours) else { continue };
+            // Where a flag follows the binary's path, that is another program's argument.
+            let is_command = |pair: &[String]| is_ours(&pair[0]) && !pair[1].starts_with('-');
+            let Some(start) = words.windows(2).position(is_command) else { continue };
             if words[0] != "source" {
                 let arguments = words[start + 1..arguments_end(&words)].join(" ");
                 let help = workspace.succeed(&format!("{arguments} --help"));
