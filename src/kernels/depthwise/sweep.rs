@@ -95,12 +95,14 @@ impl<'a> Sweep<'a> {
             .then(|| PIXELS + LEAD_FLOATS.div_ceil(fixed.channels()))
     }
 
-    /// Starts a block of `traffic`, over which all that `band` touches is prefetched.
+    /// Starts a block of `traffic`, over which all that `band` touches is prefetched, unless the
+    /// micro-kernel `leads` and [can do that itself](Self::lead_of).
     #[inline]
     pub fn announce(
         &self,
         band: &Band,
         (sliding, halves): (&Rows, &Halves),
+        leads: bool,
         traffic: &mut Traffic,
     ) {
         let ([rows, columns], Band { targets, positions }) = (&self.walks, band);
@@ -110,7 +112,7 @@ impl<'a> Sweep<'a> {
         traffic.next_block();
         sliding.announce([rows.new_sources(targets), columns.sources_of(positions)], traffic);
         if let Some((fixed, _)) = halves.accumulation
-            && self.lead_of(fixed).is_none()
+            && !(leads && self.lead_of(fixed).is_some())
         {
             fixed.announce(region(self.geometry.out_channels), traffic);
         }

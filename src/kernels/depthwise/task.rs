@@ -65,7 +65,7 @@ impl<'a> Task<'a> {
                 self.sliding.start_strip(columns.sources_of(positions).start);
             }
             let upcoming = bands.get(index + 1).unwrap_or(&beyond);
-            self.sweep.announce(upcoming, (&self.sliding, &self.halves), &mut self.traffic);
+            self.sweep.announce(upcoming, (&self.sliding, &self.halves), true, &mut self.traffic);
             for target in targets.clone() {
                 self.list_runs(target);
                 let mut fetched = 0;
