@@ -1,6 +1,7 @@
 //! What a run keeps for its report, beside `metrics.jsonl`.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -124,6 +125,15 @@ impl Record {
         self.machine.as_ref().map_or(f64::NAN, |machine| machine.fma_gflops_per_s)
     }
 
+    /// Measures the FMA peak again, and keeps the higher figure. At the start of a process its threads
+    /// can share a core, which halves the first.
+    pub(super) fn confirm_peak(&mut self) -> Result<()> {
+        if let Some(Machine { fma_gflops_per_s: peak, .. }) = &mut self.machine {
+            *peak = peak.max(Machine::measure_fma(Duration::ZERO)?);
+        }
+        Ok(())
+    }
+
     /// Replaces the kernels with those of the latest epoch.
     pub(super) fn set_kernels(&mut self, ledger: &Ledger) {
         self.kernels = ledger.entries();
@@ -154,4 +164,21 @@ impl Record {
 fn read_without_mark(path: &Path) -> Result<Vec<u8>> {
     let bytes = std::fs::read(path).in_file(path)?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peak_that_was_read_too_low_is_raised_and_none_is_lowered() -> Result<()> {
+        let confirmed = |fma_gflops_per_s| {
+            let machine = Some(Machine { fma_gflops_per_s, ..Machine::glance()? });
+            let mut record = Record { machine, ..Record::default() };
+            record.confirm_peak().map(|()| record.peak_gflops_per_s())
+        };
+        assert!(confirmed(0.0)? > 0.0);
+        assert_eq!(confirmed(1e9)?, 1e9);
+        Ok(())
+    }
 }

@@ -101,8 +101,7 @@ impl<'a> Run<'a> {
         let folder = self.trainer.folder.map(|(folder, _)| folder);
         let facts = facts::of_run(&self.trainer, [self.train, self.validation])?;
         self.record = Record::start(facts, folder, &self.progress)?;
-        let mut peak_gflops_per_s = self.record.peak_gflops_per_s();
-        self.ranks.add_up(std::slice::from_mut(&mut peak_gflops_per_s))?;
+        let peak_gflops_per_s = self.total_peak()?;
         let model_path = folder.map(|folder| folder.model_path());
         (self.observer)(Event::Started(&Plan {
             settings: &self.trainer.settings,
@@ -119,7 +118,7 @@ impl<'a> Run<'a> {
             if let Some(stop) = self.progress.stop {
                 break stop;
             }
-            match self.epoch(peak_gflops_per_s) {
+            match self.epoch() {
                 Ok(result) => best_result = result.or(best_result),
                 Err(Error::Cancelled) => return self.checkpoint().and(Err(Error::Cancelled)),
                 Err(error) => return Err(error),
@@ -143,7 +142,7 @@ impl<'a> Run<'a> {
     }
 
     /// Does what is left of the current epoch, and returns its validation if it is the best.
-    fn epoch(&mut self, peak_gflops_per_s: f64) -> Result<Option<Evaluation>> {
+    fn epoch(&mut self) -> Result<Option<Evaluation>> {
         let stage = match self.trainer.classifier.filter(|_| self.progress.history.is_empty()) {
             Some(parts) => self.fit_classifier(parts).map(|()| Stage::Classifier),
             None => self.train_network().map(|()| Stage::Network),
@@ -168,7 +167,8 @@ impl<'a> Run<'a> {
         // Validation is no part of an epoch's FLOPs.
         self.runtime.take_ledger();
         self.agree_on_clock()?;
-        let machines = (self.ranks.count(), peak_gflops_per_s);
+        self.record.confirm_peak()?;
+        let machines = (self.ranks.count(), self.total_peak()?);
         let metrics = self.progress.close_epoch(stage, &result, &self.trainer.settings, machines);
         if metrics.is_best {
             self.best = weights;
@@ -184,6 +184,12 @@ impl<'a> Run<'a> {
         self.publish_record()?;
         (self.observer)(Event::Epoch(&metrics));
         Ok(metrics.is_best.then_some(result))
+    }
+
+    /// The FMA peak of all ranks together.
+    fn total_peak(&self) -> Result<f64> {
+        let mut peak = [self.record.peak_gflops_per_s()];
+        self.ranks.add_up(&mut peak).map(|()| peak[0])
     }
 
     fn publish_record(&mut self) -> Result<()> {

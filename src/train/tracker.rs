@@ -142,6 +142,7 @@ impl<'a> Tracker<'a> {
         let ledger = self.runtime.take_ledger();
         progress.epoch.count(&ledger);
         progress.elapsed_seconds = self.start.elapsed().as_secs_f64();
+        record.confirm_peak()?;
         let metrics = progress.close_epoch(
             Stage::Network,
             &result,
