@@ -3,7 +3,7 @@
 //! Tasks take a part of the pixels and a slice of the filter's rows. A small filter is cut by pixels,
 //! with a partial sum for each part. A large one is cut by rows, or the partial sums would outweigh
 //! the operands. Loop order within a task: blocks of pixels, strips of filter rows, panels. A 1x1
-//! convolution computes a block's input gradient too, from the same staged output gradient.
+//! convolution computes the input gradient too, [step](super::steps) by step as a block is staged.
 
 use std::ops::Range;
 

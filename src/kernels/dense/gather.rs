@@ -1,7 +1,7 @@
 //! The product of windows and a packed filter: the forward pass, and backprop-input.
 //!
-//! Loop order within a [step](super::steps): phases, strips of pixels, panels. Each strip of a panel goes to the
-//! sink while it is in the first-level cache.
+//! Loop order within a [step](super::steps): phases, strips of pixels, panels. Each strip of a panel
+//! goes to the sink while it is in the first-level cache.
 
 use std::ops::Range;
 
