@@ -114,7 +114,7 @@ impl<'a> Narrow<'a> {
         let height = 2 * cut.band;
         for band in pieces(targets, height) {
             let upcoming = Band { targets: band.end..band.end + height, positions: 0..width };
-            self.sweep.announce(&upcoming, (&sliding, &halves), false, traffic);
+            self.sweep.announce(&upcoming, (&sliding, &halves), traffic);
             for target in band {
                 self.list_loads(target, &mut sliding, &mut loads);
                 let (span, loads) = (target * width..(target + 1) * width, &loads);

@@ -35,6 +35,8 @@ pub(super) struct Halves<'a> {
     pub correlation: Option<(&'a Correlation<'a>, Writer<'a>)>,
     /// The fixed tensor, and the sums, which are packed as the filter is.
     pub accumulation: Option<(&'a Source<'a>, *mut f32)>,
+    /// The pixels by which the micro-kernel prefetches the fixed tensor, in place of the traffic.
+    pub lead: Option<usize>,
 }
 
 /// The taps of a column phase as runs.
@@ -88,21 +90,18 @@ impl<'a> Sweep<'a> {
 
     /// The pixels by which the micro-kernel itself prefetches a fixed tensor that it reads in place.
     /// So short a lead keeps the lines in the first-level cache.
-    #[inline(always)]
-    pub fn lead_of(&self, fixed: &Source) -> Option<usize> {
+    fn lead_of(&self, fixed: &Source) -> Option<usize> {
         let is_in_order = self.walks[1].target_step == 1 && self.cut.strip >= self.walks[1].targets;
         (fixed.as_plain().is_some() && is_in_order)
             .then(|| PIXELS + LEAD_FLOATS.div_ceil(fixed.channels()))
     }
 
-    /// Starts a block of `traffic`, over which all that `band` touches is prefetched, unless the
-    /// micro-kernel `leads` and [can do that itself](Self::lead_of).
+    /// Starts a block of `traffic`, over which all that `band` touches is prefetched.
     #[inline]
     pub fn announce(
         &self,
         band: &Band,
         (sliding, halves): (&Rows, &Halves),
-        leads: bool,
         traffic: &mut Traffic,
     ) {
         let ([rows, columns], Band { targets, positions }) = (&self.walks, band);
@@ -112,7 +111,7 @@ impl<'a> Sweep<'a> {
         traffic.next_block();
         sliding.announce([rows.new_sources(targets), columns.sources_of(positions)], traffic);
         if let Some((fixed, _)) = halves.accumulation
-            && !(leads && self.lead_of(fixed).is_some())
+            && halves.lead.is_none()
         {
             fixed.announce(region(self.geometry.out_channels), traffic);
         }
@@ -147,6 +146,7 @@ impl<'a> Sweep<'a> {
         let fixed = accumulation.as_ref().map(|accumulation| accumulation.fixed);
         let partials = fixed.map(|_| Partials::new(&mut total[..packed_len], split.parts));
         let narrow = Narrow::new(self, correlation.as_ref().map(|(how, _)| how));
+        let lead = fixed.filter(|_| narrow.is_none()).and_then(|fixed| self.lead_of(fixed));
         let longest_span = match narrow {
             Some(_) => columns.targets,
             None => columns.targets_of(&(0..self.cut.stretch)).len(),
@@ -161,7 +161,7 @@ impl<'a> Sweep<'a> {
                 partials.share(part).write_bytes(0, packed_len);
                 (fixed, partials.share(part))
             });
-            let (halves, targets) = (Halves { correlation, accumulation }, split.range(part));
+            let (halves, targets) = (Halves { correlation, accumulation, lead }, split.range(part));
             match &narrow {
                 Some(narrow) => vectorized!(simd, |v| narrow.run(v, halves, targets)),
                 None => vectorized!(simd, |v| Task::new(self, halves).run(v, targets)),

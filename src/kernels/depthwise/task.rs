@@ -65,7 +65,7 @@ impl<'a> Task<'a> {
                 self.sliding.start_strip(columns.sources_of(positions).start);
             }
             let upcoming = bands.get(index + 1).unwrap_or(&beyond);
-            self.sweep.announce(upcoming, (&self.sliding, &self.halves), true, &mut self.traffic);
+            self.sweep.announce(upcoming, (&self.sliding, &self.halves), &mut self.traffic);
             for target in targets.clone() {
                 self.list_runs(target);
                 let mut fetched = 0;
@@ -148,10 +148,9 @@ impl<'a> Task<'a> {
         let (tile, first) = (Tile::new(&mut self.tile, cut.group), channels.start);
         let (mut correlating, mut accumulating, mut finishing) = (None, None, None);
         if let Some((fixed, sums)) = self.halves.accumulation {
-            let lead = self.sweep.lead_of(fixed);
             // SAFETY: the pixels are in the fixed tensor, and the tile holds a stretch.
             let fixed = unsafe { fixed.read(v, pixels, channels.clone(), tile, traffic) };
-            accumulating = Some(Accumulating { fixed, sums, lead });
+            accumulating = Some(Accumulating { fixed, sums, lead: self.halves.lead });
         }
         if let Some((how, writer)) = &self.halves.correlation {
             let to = if let Some([row, _]) = &mut self.unfolded {
