@@ -2,15 +2,18 @@
 //! never leave the cache.
 //!
 //! Each task walks down its rows. A link keeps the rows that the next band reads again, so only a
-//! task's first band computes any twice.
+//! task's first band computes any twice. Squeeze-and-excite rides on the ends: its pool is summed
+//! from each band of the output, and its gate goes into the next filter.
 
 use std::ops::Range;
 
 use super::convolution::{self, PackedFilter};
+use super::flat;
 use super::fusion::{Activation, Finish, Sink, Source};
 use super::memory::Buffer;
 use super::parallel::{self, Disjoint, Split, by_image, pieces};
-use crate::geometry::Geometry;
+use super::simd::Simd;
+use crate::geometry::{Connectivity, Geometry};
 
 /// Floats in the widest tensor of a band.
 const BAND_FLOATS: usize = 96 << 10;
@@ -34,26 +37,61 @@ pub(crate) fn pays(geometries: &[Geometry]) -> bool {
         && geometries.windows(2).all(|pair| pair[0].output_shape() == pair[1].input_shape())
 }
 
-/// `residual` is added before the last link's activation.
-pub(crate) fn run(links: &[Link], input: &[f32], residual: Option<&[f32]>, output: &mut [f32]) {
+/// Whether a convolution of a gated input is faster with each image's gate multiplied into its filter.
+pub(crate) fn gates_filter(geometry: &Geometry) -> bool {
+    let pixels = geometry.rows.input * geometry.columns.input;
+    geometry.connectivity == Connectivity::Dense
+        && geometry.is_pointwise()
+        && pixels >= 2 * geometry.out_channels.max(64)
+        && geometry.filter_len() <= MAX_FILTER_FLOATS
+}
+
+/// The tensors that a chain reads and writes.
+pub(crate) struct Ends<'a> {
+    pub input: &'a [f32],
+    /// A factor for each image and channel of the input, if the first link [`gates_filter`].
+    pub gate: Option<&'a [f32]>,
+    /// Added before the last link's activation.
+    pub residual: Option<&'a [f32]>,
+    pub output: &'a mut [f32],
+    /// The sum of each channel over each row of the output.
+    pub row_sums: Option<&'a mut [f32]>,
+}
+
+pub(crate) fn run(links: &[Link], Ends { input, gate, residual, output, row_sums }: Ends) {
     let (last, inner) = links.split_last().expect("a chain has links");
     let (batch, height, row_len) =
         (last.geometry.batch, last.geometry.rows.output, output_row_len(last));
     assert_eq!(output.len(), last.geometry.output_len());
-    let widest = inner.iter().map(|link| link.geometry.output_len() / batch).max().unwrap_or(1);
-    let (images, rows) = ((BAND_FLOATS / widest).max(1), (BAND_FLOATS * height / widest).max(1));
+    let channels = last.geometry.out_channels;
+    assert!(row_sums.as_ref().is_none_or(|sums| sums.len() == batch * height * channels));
+    let kept = if row_sums.is_some() { links } else { inner };
+    let widest = kept.iter().map(|link| link.geometry.output_len() / batch).max().unwrap_or(1);
+    let band = BAND_FLOATS >> 10 << 10;
+    let images = if gate.is_some() { 1 } else { (band / widest).max(1) };
+    let rows = (band * height / widest).max(1);
     // No sum crosses a cut, so this one may follow the thread count without changing a bit.
-    let parts = (batch * height / 112).clamp(1, 64).next_multiple_of(rayon::current_num_threads());
+    let parts = (batch * height / 112).max(batch / images / 1).clamp(1, 64);
+    let parts = parts.next_multiple_of(rayon::current_num_threads());
     let grain = if rows >= height && batch >= parts { height } else { 1 };
     let (split, output) = (Split::in_grains(batch * height, grain, parts), Disjoint::new(output));
+    let row_sums = row_sums.map(Disjoint::new);
     parallel::for_each(split.parts, &|part| {
-        let mut task = Task { links, input, held: inner.iter().map(|_| Held::default()).collect() };
+        let held = inner.iter().map(|_| Held::default()).collect();
+        let mut task = Task { links, input, gate, held };
         let mut compute = |images: Range<usize>, rows: Range<usize>| {
-            let place = (images.start * height + rows.start) * row_len
-                ..((images.end - 1) * height + rows.end) * row_len;
+            let own = images.start * height + rows.start..(images.end - 1) * height + rows.end;
+            let place = own.start * row_len..own.end * row_len;
             let residual = residual.map(|residual| &residual[place.clone()]);
-            // SAFETY: the rows are in the output, and are this task's.
-            task.compute(inner.len(), &images, rows, residual, unsafe { output.part(place) });
+            // SAFETY: the rows are in the output and in the sums, and are this task's.
+            unsafe {
+                let band = output.part(place);
+                task.compute(inner.len(), &images, rows, residual, band);
+                if let Some(sums) = &row_sums {
+                    let sums = sums.part(own.start * channels..own.end * channels);
+                    sum_rows(last.filter.simd(), band, channels, sums);
+                }
+            }
         };
         let own = split.range(part);
         if grain == height {
@@ -65,6 +103,12 @@ pub(crate) fn run(links: &[Link], input: &[f32], residual: Option<&[f32]>, outpu
             pieces(within, size).for_each(|rows| compute(image..image + 1, rows));
         }
     });
+}
+
+/// The order of each sum is the same in any band.
+fn sum_rows(simd: Simd, band: &[f32], channels: usize, sums: &mut [f32]) {
+    let layout = [band.len() / sums.len(), channels];
+    flat::fold(simd, band, layout, 1.0, sums);
 }
 
 fn output_row_len(link: &Link) -> usize {
@@ -82,6 +126,7 @@ struct Held {
 struct Task<'a> {
     links: &'a [Link<'a>],
     input: &'a [f32],
+    gate: Option<&'a [f32]>,
     held: Vec<Held>,
 }
 
@@ -97,6 +142,9 @@ impl Task<'_> {
     ) {
         let Link { geometry: whole, filter, activation } = &self.links[index];
         let (geometry, sources) = whole.band(images.len(), rows);
+        let gated = self.gate.filter(|_| index == 0).map(|gate| {
+            filter.gated(whole, &gate[images.start * whole.in_channels..][..whole.in_channels])
+        });
         let input = match index.checked_sub(1) {
             Some(before) => self.provide(before, images, sources),
             None => {
@@ -111,7 +159,7 @@ impl Task<'_> {
         convolution::forward(
             &geometry,
             &Source::plain(&input[..geometry.input_len()], geometry.in_channels),
-            filter,
+            gated.as_ref().unwrap_or(filter),
             sink,
         );
     }

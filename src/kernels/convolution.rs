@@ -39,6 +39,12 @@ impl PackedFilter {
         Self { weights, bias, simd, shape: (geometry.filter_shape(), family(geometry)) }
     }
 
+    /// The filter of a dense 1x1 convolution with each input channel multiplied by its `gate`.
+    pub(super) fn gated(&self, geometry: &Geometry, gate: &[f32]) -> Self {
+        let weights = dense::gated(self.simd, geometry, &self.weights, gate);
+        Self { weights, bias: self.bias.clone(), ..*self }
+    }
+
     pub fn fits(&self, simd: Simd, geometry: &Geometry) -> bool {
         (self.simd, self.shape) == (simd, (geometry.filter_shape(), family(geometry)))
     }

@@ -48,9 +48,21 @@ pub(crate) struct Lookahead {
 impl Lookahead {
     #[inline(always)]
     pub fn turn<V: Vector>(&mut self, v: V) {
-        for slot in 0..self.slots {
+        self.prefetch(v, 0..self.slots);
+        self.advance();
+    }
+
+    /// Some of the slots of a turn that spreads them out itself.
+    #[inline(always)]
+    pub fn prefetch<V: Vector>(&self, v: V, slots: Range<usize>) {
+        for slot in slots {
             v.prefetch(self.at.wrapping_add(slot * LINE));
         }
+    }
+
+    /// Ends such a turn.
+    #[inline(always)]
+    pub fn advance(&mut self) {
         self.at = self.at.wrapping_byte_add(self.bytes_per_turn);
     }
 }

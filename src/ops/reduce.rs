@@ -1,5 +1,6 @@
 use std::ops::Range;
 
+use super::unit::Unit;
 use crate::Var;
 use crate::cost::{self, Cost};
 use crate::error::{Result, ensure};
@@ -60,18 +61,22 @@ impl Var {
             reduced == (1..shape.len().max(1) - 1) && axes.inner > 0 && axes.count > 0;
         // One channel would leave most lanes of that reading idle.
         let reads_pending = is_per_image && axes.inner > 1;
+        let row_sums = reads_pending.then(|| Unit::ask_for_row_sums(&self));
         let (tape, mut input) = (self.tape(), self.operand()?);
-        if !reads_pending {
+        let mut cost = axes.cost();
+        if let Some(sums) = row_sums.and_then(|sums| sums.take()) {
+            cost.bytes = cost::reduction(sums.len(), axes.short_len()).bytes;
+            input.value = sums.into();
+        } else if !reads_pending {
             input.value = self.plain()?.0.into();
         }
-        let output =
-            tape.compute(&site, Job::new(op, Pass::Forward, axes.cost()), |simd, to| {
-                if reads_pending {
-                    reduce::image_sums(simd, input.value.source().into(), scale, to);
-                } else {
-                    axes.sum(simd, input.value.buffer.as_slice(), scale, to);
-                }
-            })?;
+        let output = tape.compute(&site, Job::new(op, Pass::Forward, cost), |simd, to| {
+            if reads_pending {
+                reduce::image_sums(simd, input.value.source().into(), scale, to);
+            } else {
+                axes.sum(simd, input.value.buffer.as_slice(), scale, to);
+            }
+        })?;
         tape.record(site, output, &[input.node], move |gradient, sweep| {
             let gradient = sweep.plain(gradient)?;
             if !(is_per_image && sweep.tape.fuses()) {

@@ -168,6 +168,13 @@ impl Var {
         Ok(())
     }
 
+    /// Calls `amend` on the deferred op behind this value, if it is a `T`. Its output must stay the same.
+    pub(crate) fn amend_deferred<T: Deferred>(&self, amend: impl FnOnce(&mut T)) {
+        if let State::Deferred(op) = &mut *self.0.state.borrow_mut() {
+            (&mut **op as &mut dyn Any).downcast_mut().map(amend);
+        }
+    }
+
     /// Hands over the deferred op behind this value, if it is a `T` that `accepts` more and no
     /// clone can still read its output. Only the site and the tape may be asked for afterwards.
     pub(crate) fn take_deferred<T: Deferred>(

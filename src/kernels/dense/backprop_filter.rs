@@ -12,7 +12,7 @@ use super::gather::Weights;
 use super::panels::{Panels, ROW_GRAIN};
 use super::patches::{Patches, Windows};
 use super::steps::{Blocking, Step};
-use super::tile::{Left, Right, multiply, slots_in};
+use super::tile::{Left, Right, form, multiply, slots_in};
 use crate::geometry::Geometry;
 use crate::kernels::convolution::{FilterGrad, InputGrad};
 use crate::kernels::fusion::{Landing, Source, Sums, Tile, Writer, padded_pitch};
@@ -39,7 +39,7 @@ struct Accumulation {
 impl Accumulation {
     fn new(simd: Simd, [depth, outputs]: [usize; 2], may_transpose: bool) -> Self {
         let [upright, transposed] = [(depth, outputs), (outputs, depth)].map(|(rows, columns)| {
-            let panels = Panels::new(simd, columns);
+            let panels = Panels::unpaired(simd, columns);
             // A panel of one vector waits for its loads.
             let work =
                 rows * panels.columns.iter().map(|c| (4 * panels.vectors(c)).max(5)).sum::<usize>();
@@ -69,7 +69,7 @@ impl Accumulation {
                 let right = Right { start, pitch: right.pitch, vectors, bias: None };
                 let to = (&sums.of(strip.clone().into(), columns.start), vectors * V::LANES);
                 // SAFETY: the caller's promise.
-                unsafe { multiply(v, (&left, self.panels.tile_rows), &right, to, traffic) };
+                unsafe { multiply::<V, { form::ANY }>(v, &left, &right, to, traffic) };
             }
         }
     }
@@ -267,7 +267,7 @@ impl<'a> Plan<'a> {
                         &staged_grads,
                     );
                     let (rows, targets) = grads.list(0, chunk, &mut grad_windows);
-                    let left = Left { start, rows, depth: outputs };
+                    let left = Left { start, rows, depth: outputs, run: outputs.len() };
                     weights.multiply_into(v, left, step.panels.clone(), (writer, targets), traffic);
                 }
                 let (first, channel) = (step.block.start, task.rows.start);
@@ -283,12 +283,12 @@ impl<'a> Plan<'a> {
                 let (grad_rows, _) = grads.list(0, block, &mut grad_windows);
                 let operands = if accumulation.is_transposed {
                     (
-                        Left { start: dy, rows, depth: grad_rows },
+                        Left { start: dy, rows, depth: grad_rows, run: 1 },
                         Tile { start: x.cast_mut(), pitch: inputs.pitch },
                     )
                 } else {
                     (
-                        Left { start: x, rows, depth: windows },
+                        Left { start: x, rows, depth: windows, run: 1 },
                         Tile { start: dy.cast_mut(), pitch: grads.pitch },
                     )
                 };

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::dots;
 use super::gather::{Weights, gather};
+use super::pairs::depths_of;
 use super::panels::Panels;
 use super::patches::Patches;
 use crate::geometry::{Geometry, Phase, Tap, Walk};
@@ -44,7 +45,8 @@ pub fn backprop_input(
 
 /// The filter as the input gradient reads it.
 pub(super) enum Transposed<'a> {
-    Packed(Buffer),
+    /// With the depth of all phases.
+    Packed(Buffer, usize),
     /// The filter itself, with the length of its rows.
     InPlace(&'a [f32], usize),
 }
@@ -60,16 +62,18 @@ impl<'a> Transposed<'a> {
         if dots::suits_backward(simd, geometry) {
             Self::InPlace(filter.0, geometry.out_channels)
         } else {
-            Self::Packed(pack_transposed(simd, filter, walks, panels))
+            let depths = depths_of(walks, geometry.out_channels);
+            let packed = panels
+                .pack(simd, &depths, |to| transpose_panels(simd, filter, (walks, panels), to));
+            Self::Packed(packed, depths.iter().map(|depth| depth[0]).sum())
         }
     }
 
     pub fn weights(&'a self, panels: &'a Panels) -> Weights<'a> {
-        let (packed, run) = match self {
-            Self::Packed(packed) => (&packed[..], None),
-            Self::InPlace(filter, run) => (*filter, Some(*run)),
-        };
-        Weights { panels, packed, bias: None, run }
+        match self {
+            Self::Packed(packed, depth) => Weights::new(panels, (packed, *depth), None),
+            Self::InPlace(filter, run) => Weights::new(panels, (filter, *run), Some(*run)),
+        }
     }
 }
 
@@ -110,12 +114,12 @@ fn merge_columns(
 }
 
 /// For each pair of phases, a matrix of its taps and output channels by input channels, in panels.
-fn pack_transposed(
+fn transpose_panels(
     simd: Simd,
     (filter, [_, width, inputs, outputs]): (&[f32], [usize; 4]),
-    [rows, columns]: &[Walk; 2],
-    panels: &Panels,
-) -> Buffer {
+    ([rows, columns], panels): (&[Walk; 2], &Panels),
+    packed: &mut [f32],
+) {
     // For each tap: its index in the filter, its phase's start and depth, and its row in the phase.
     let mut places = Vec::new();
     for down in &rows.phases {
@@ -130,8 +134,8 @@ fn pack_transposed(
             }
         }
     }
-    let mut packed = Buffer::scratch(places.len() * outputs * panels.padded());
-    let to = Disjoint::new(&mut packed);
+    assert_eq!(packed.len(), places.len() * outputs * panels.padded());
+    let to = Disjoint::new(packed);
     let tasks = parallel::task_count(0, 2 * filter.len());
     let split = Split::new(places.len() * panels.columns.len(), tasks);
     parallel::for_each(split.parts, &|task| {
@@ -150,5 +154,4 @@ fn pack_transposed(
             }
         })
     });
-    packed
 }

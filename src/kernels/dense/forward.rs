@@ -1,9 +1,11 @@
 use super::dots;
 use super::gather::{Weights, gather};
+use super::pairs::depths_of;
 use super::panels::Panels;
 use super::patches::Patches;
 use crate::geometry::Geometry;
 use crate::kernels::convolution::PackedFilter;
+use crate::kernels::flat::Axes;
 use crate::kernels::fusion::{PerChannel, Sink, Source, Sums};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Disjoint, Split, pieces};
@@ -23,8 +25,19 @@ pub fn pack(simd: Simd, geometry: &Geometry, filter: &[f32], scale: Option<&PerC
         return packed;
     }
     let panels = Panels::new(simd, width);
-    let mut packed = Buffer::scratch(depth * panels.padded());
-    let to = Disjoint::new(&mut packed);
+    let depths = depths_of(&geometry.forward_walks(), geometry.in_channels);
+    panels.pack(simd, &depths, |to| copy_panels(simd, (filter, scale), &panels, to))
+}
+
+fn copy_panels(
+    simd: Simd,
+    (filter, scale): (&[f32], Option<&PerChannel>),
+    panels: &Panels,
+    packed: &mut [f32],
+) {
+    let (width, depth) = (panels.count(), filter.len() / panels.count());
+    assert_eq!(packed.len(), depth * panels.padded());
+    let to = Disjoint::new(packed);
     let split = Split::new(depth, parallel::task_count(0, 2 * filter.len()));
     parallel::for_each(split.parts, &|task| {
         vectorized!(simd, |v| for rows in pieces(split.range(task), 4) {
@@ -50,7 +63,27 @@ pub fn pack(simd: Simd, geometry: &Geometry, filter: &[f32], scale: Option<&PerC
             }
         })
     });
-    packed
+}
+
+/// A [packed](pack) filter with each of its rows multiplied by a factor.
+pub fn gated(simd: Simd, geometry: &Geometry, packed: &[f32], factors: &[f32]) -> Buffer {
+    let (depth, outputs) = (factors.len(), geometry.out_channels);
+    if dots::suits_forward(simd, geometry.filter_shape()) {
+        let mut gated = Buffer::scratch(depth * outputs);
+        let axes = Axes { outer: 1, count: outputs, inner: depth };
+        axes.multiply(simd, &packed[..depth * outputs], factors, &mut gated[..depth * outputs]);
+        return gated;
+    }
+    let panels = Panels::new(simd, outputs);
+    panels.pack(simd, &[[depth; 2]], |gated| {
+        for columns in &panels.columns {
+            let panel = panels.packed(packed.as_ptr(), depth, columns);
+            let (axes, start) =
+                (Axes { outer: depth, count: panel.pitch, inner: 1 }, columns.start * depth);
+            let place = start..start + axes.full_len();
+            axes.multiply(simd, &packed[place.clone()], factors, &mut gated[place]);
+        }
+    })
 }
 
 pub fn forward(geometry: &Geometry, input: &Source, filter: &PackedFilter, output: Sink) -> Sums {
@@ -62,6 +95,7 @@ pub fn forward(geometry: &Geometry, input: &Source, filter: &PackedFilter, outpu
     let panels = &Panels::new(filter.simd(), geometry.out_channels);
     let run =
         dots::suits_forward(filter.simd(), geometry.filter_shape()).then_some(geometry.in_channels);
-    let weights = Weights { panels, packed: &filter.weights, bias: filter.bias.as_ref(), run };
+    let packed = (&filter.weights[..], geometry.taps() * geometry.in_channels);
+    let weights = Weights { bias: filter.bias.as_ref(), ..Weights::new(panels, packed, run) };
     gather(filter.simd(), &patches, input, weights, output)
 }

@@ -9,7 +9,7 @@ use super::dots;
 use super::panels::{MAX_WIDTH, Panels, ROW_GRAIN};
 use super::patches::{Patches, Targets, Windows};
 use super::steps::Blocking;
-use super::tile::{Left, multiply, slots_in};
+use super::tile::{Left, form, multiply, slots_in};
 use crate::kernels::fusion::{PerChannel, Sink, Source, Sums, Tile, Writer};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split, pieces};
@@ -25,6 +25,8 @@ const MAX_STRIP_ROWS: usize = 3 * ROW_GRAIN;
 pub(super) struct Weights<'a> {
     pub panels: &'a Panels,
     pub packed: &'a [f32],
+    /// Its paired panels again, as the micro-kernel reads them.
+    pub paired: &'a [f32],
     pub bias: Option<&'a PerChannel>,
     /// If it is laid out for [`dots`], the floats of the depth that lie together.
     pub run: Option<usize>,
@@ -33,7 +35,17 @@ pub(super) struct Weights<'a> {
 #[repr(align(64))]
 struct Results([f32; MAX_STRIP_ROWS * MAX_WIDTH]);
 
-impl Weights<'_> {
+impl<'a> Weights<'a> {
+    /// From [`Panels::pack`] of matrices of `depth` in all, unless there is a `run`.
+    pub fn new(
+        panels: &'a Panels,
+        (packed, depth): (&'a [f32], usize),
+        run: Option<usize>,
+    ) -> Self {
+        let paired = if run.is_some() { &[] } else { &packed[depth * panels.padded()..] };
+        Self { panels, packed, paired, bias: None, run }
+    }
+
     /// Writes `left` times `panels` of the weights to the pixels `targets`.
     ///
     /// # Safety
@@ -49,32 +61,42 @@ impl Weights<'_> {
         traffic: &mut Traffic,
     ) {
         let depth = left.depth.len();
-        assert!(self.run.is_some() || self.packed.len() >= depth * self.panels.padded());
+        let lens = [depth * self.panels.padded(), self.panels.paired_len([depth, left.run])];
+        assert!(self.run.is_some() || self.packed.len() >= lens[0] && self.paired.len() >= lens[1]);
         let mut results = std::mem::MaybeUninit::<Results>::uninit();
         // SAFETY: only the field's address is taken.
         let start = unsafe { &raw mut (*results.as_mut_ptr()).0 }.cast();
         // A few rows more do not make a strip of their own, which would go over the filter again.
         let height = if left.rows.len() <= MAX_STRIP_ROWS { MAX_STRIP_ROWS } else { STRIP_ROWS };
         for strip in pieces(0..left.rows.len(), height) {
-            let left = (&Left { rows: &left.rows[strip.clone()], ..left }, self.panels.tile_rows);
+            let left = &Left { rows: &left.rows[strip.clone()], ..left };
             let first = targets.run(strip.clone());
             let direct =
                 writer.direct().filter(|_| first.count == strip.len() && self.run.is_none());
             for columns in &self.panels.columns[panels.clone()] {
                 let mut right = self.panels.packed(self.packed.as_ptr(), depth, columns);
-                right.bias = self.bias.map(|bias| bias.padded_from(columns.start));
                 let tile = Tile { start, pitch: right.pitch };
                 let (to, width) = match direct {
                     Some(landing) => (landing.of(first, columns.start), columns.len()),
-                    None => (tile.into(), right.pitch),
+                    None => (tile.into(), tile.pitch),
                 };
+                let is_paired = columns.start >= self.panels.first_paired;
+                if is_paired {
+                    right = self.panels.paired(self.paired.as_ptr(), [depth, left.run], columns);
+                }
+                right.bias = self.bias.map(|bias| bias.padded_from(columns.start));
                 // SAFETY: the caller's promise and the assertion above.
                 unsafe {
                     match self.run {
-                        None => multiply(v, left, &right, (&to, width), traffic),
+                        None if is_paired => {
+                            multiply::<V, { form::PAIRED }>(v, left, &right, (&to, width), traffic)
+                        }
+                        None => {
+                            multiply::<V, { form::PACKED }>(v, left, &right, (&to, width), traffic)
+                        }
                         Some(run) => dots::multiply(
                             v,
-                            (left.0, run),
+                            (left, run),
                             (
                                 &self.packed[columns.start * depth..],
                                 columns.len(),
@@ -153,12 +175,10 @@ pub(super) fn gather(
                 }
                 let start =
                     patches.locate(source, [step.block.start, step.chunk.start, 0], &staged);
-                let mut first = 0;
-                for (phase, depth) in patches.depths.iter().enumerate() {
+                let mut weights = weights;
+                for (phase, (depth, &run)) in patches.depths.iter().zip(&patches.runs).enumerate() {
                     let (rows, targets) = patches.list(phase, step.chunk.clone(), &mut windows);
-                    let left = Left { start, rows, depth };
-                    let weights = Weights { packed: &weights.packed[first..], ..weights };
-                    first += depth.len() * columns;
+                    let left = Left { start, rows, depth, run };
                     weights.multiply_into(
                         v,
                         left,
@@ -166,6 +186,11 @@ pub(super) fn gather(
                         (&writer, targets),
                         traffic,
                     );
+                    if weights.run.is_none() {
+                        weights.packed = &weights.packed[depth.len() * columns..];
+                        weights.paired =
+                            &weights.paired[weights.panels.paired_len([depth.len(), run])..];
+                    }
                 }
             }
             writer.close(v);

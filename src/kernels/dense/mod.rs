@@ -8,6 +8,7 @@ mod backprop_input;
 mod dots;
 mod forward;
 mod gather;
+mod pairs;
 mod panels;
 mod patches;
 mod steps;
@@ -15,4 +16,4 @@ mod tile;
 
 pub(super) use backprop_filter::backprop_filter;
 pub(super) use backprop_input::backprop_input;
-pub(super) use forward::{forward, pack};
+pub(super) use forward::{forward, gated, pack};

@@ -16,24 +16,39 @@ pub(super) const ROW_GRAIN: usize = 24;
 /// A packed right operand holds one panel after the other, each as `depth` rows of whole vectors.
 pub(super) struct Panels {
     pub columns: Vec<Range<usize>>,
-    /// Rows in a tile.
-    pub tile_rows: usize,
-    lanes: usize,
+    /// The panels from this column on are multiplied in [pairs](super::pairs).
+    pub first_paired: usize,
+    pub lanes: usize,
 }
 
 impl Panels {
-    pub fn new(simd: Simd, columns: usize) -> Self {
+    /// For a right operand that is not packed.
+    pub fn unpaired(simd: Simd, columns: usize) -> Self {
         let (lanes, registers) = simd.register_file();
         let vectors = columns.div_ceil(lanes);
-        let (tile_rows, widest) = match registers {
-            32.. if vectors == 4 => (6, 4),
-            32.. => (8, 3),
+        let widest = match registers {
+            32.. if vectors == 4 => 4,
+            32.. => 3,
             // A panel of one vector has too few sums in flight, and an odd count can avoid one.
-            _ if vectors % 2 == 1 && vectors > 1 => (4, 3),
-            _ => (6, 2),
+            _ => 2 + vectors % 2,
         };
         let split = Split::in_grains(columns, lanes, vectors.div_ceil(widest));
-        Self { columns: (0..split.parts).map(|part| split.range(part)).collect(), tile_rows, lanes }
+        let panels = (0..split.parts).map(|part| split.range(part)).collect();
+        Self { columns: panels, first_paired: columns, lanes }
+    }
+
+    pub fn new(simd: Simd, columns: usize) -> Self {
+        let lanes = simd.register_file().0;
+        let (vectors, ends_in_half) = (columns.div_ceil(lanes), (columns - 1) % lanes < lanes / 2);
+        // Past a few vectors, half of one is not worth a second copy of the panel.
+        let paired = match vectors {
+            1 => 0,
+            2..=8 if ends_in_half => (vectors - 2) * lanes,
+            _ => return Self::unpaired(simd, columns),
+        };
+        let mut panels = Self::unpaired(simd, paired);
+        panels.columns.push(paired..columns);
+        Self { first_paired: if paired == lanes { 0 } else { paired }, ..panels }
     }
 
     /// The columns of `panels`.

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::pairs::depths_of;
 use crate::geometry::Walk;
 use crate::kernels::fusion::{Pixels, Source, Tile, padded_pitch};
 use crate::kernels::parallel::by_image;
@@ -129,6 +130,8 @@ pub(super) struct Patches {
     pub unit_pixels: usize,
     /// For each pair of a row phase and a column phase, the offset of each tap's each channel.
     pub depths: Vec<Vec<usize>>,
+    /// For each of those, the length of the runs of neighbouring offsets that it consists of.
+    pub runs: Vec<usize>,
 }
 
 impl Patches {
@@ -143,6 +146,7 @@ impl Patches {
             units: source.pixels(),
             unit_pixels: 1,
             depths: vec![(0..width).collect()],
+            runs: vec![width],
         }
     }
 
@@ -162,6 +166,7 @@ impl Patches {
             }
         }
         let row_pitch = padded_pitch(width * pitch);
+        let depth_runs = depths_of(&walks, channels).iter().map(|depth| depth[1]).collect();
         let mut depths = Vec::new();
         for rows in &walks[0].phases {
             for columns in &walks[1].phases {
@@ -179,7 +184,16 @@ impl Patches {
         let unit_pixels = walks[0].phases.len() * walks[1].targets;
         let band = Band { walks, cells, runs, row_pitch };
         let units = batch * band.units_per_image();
-        Self { band: Some(band), channels, pitch, is_direct: false, units, unit_pixels, depths }
+        Self {
+            band: Some(band),
+            channels,
+            pitch,
+            is_direct: false,
+            units,
+            unit_pixels,
+            depths,
+            runs: depth_runs,
+        }
     }
 
     pub fn is_banded(&self) -> bool {

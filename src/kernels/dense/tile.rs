@@ -3,8 +3,9 @@
 //! A tile of 8 rows by 3 vectors, 6 by 4 or less stays in registers. Each step along the depth loads the
 //! right operand's vectors and broadcasts one left value for each row.
 
+use super::pairs::add_pairs;
 use crate::kernels::fusion::Landing;
-use crate::kernels::simd::{Floats, LINE, Vector, outlined, times};
+use crate::kernels::simd::{Floats, LINE, Vector, outlined};
 use crate::kernels::traffic::Traffic;
 
 /// About the prefetch slots in a product of this many multiply-adds.
@@ -18,6 +19,8 @@ pub(super) struct Left<'a> {
     pub start: *const f32,
     pub rows: &'a [usize],
     pub depth: &'a [usize],
+    /// The depth comes in runs of this many neighbouring floats.
+    pub run: usize,
 }
 
 /// The right operand: `vectors` whole vectors at each step of the depth, `pitch` floats apart.
@@ -30,30 +33,45 @@ pub(super) struct Right {
     pub bias: Option<*const f32>,
 }
 
-/// Stores `left * right` to a landing of the given width, in tiles of `tile_rows`. The operands come
-/// by reference, because a wide copy of fields that were just stored waits for the last tile to retire.
+/// The forms of the operands that the micro-kernel is compiled for.
+pub(super) mod form {
+    /// The left's depth is anywhere, and the right has any pitch. The landing only adds.
+    pub const ANY: u8 = 0;
+    /// The left's depth comes in runs, and the right's rows follow each other.
+    pub const PACKED: u8 = 1;
+    /// The same with a right operand in [pairs](crate::kernels::dense::pairs).
+    pub const PAIRED: u8 = 2;
+}
+
+/// Stores `left * right` to a landing of the given width. The operands come by reference, because a
+/// wide copy of fields that were just stored waits for the last tile to retire.
 ///
 /// # Safety
-/// Every address that the operands describe is valid, as are the landing's rows. The tile's rows and
-/// the vectors are those of a panel of [`Panels`](super::panels::Panels).
+/// Every address that the operands describe is valid, as are the landing's rows. The vectors are those
+/// of a panel of [`Panels`](super::panels::Panels).
 #[inline(always)]
-pub(super) unsafe fn multiply<V: Vector>(
+pub(super) unsafe fn multiply<V: Vector, const FORM: u8>(
     v: V,
-    (left, tile_rows): (&Left, usize),
+    left: &Left,
     right: &Right,
     to: (&Landing, usize),
     traffic: &mut Traffic,
 ) {
+    let tallest = match (V::REGISTERS, right.vectors) {
+        (32.., ..=3) => 8,
+        (..32, 3) => 4,
+        _ => 6,
+    };
     let mut done = 0;
     while done < left.rows.len() {
-        let (height, traffic) = (tile_rows.min(left.rows.len() - done), &mut *traffic);
+        let (height, traffic) = (tallest.min(left.rows.len() - done), &mut *traffic);
         macro_rules! shapes {
             ($($rows:literal x $vectors:literal),*) => {
                 match (height.next_multiple_of(2), right.vectors) {
-                    $(($rows, $vectors) if const { ($rows + 1) * $vectors < V::REGISTERS } => {
+                    $(($rows, $vectors) if const { has_tile::<V>(FORM, $rows, $vectors) } => {
                         // SAFETY: the caller's promise.
                         outlined!(v, unsafe {
-                            multiply_tiles::<V, $rows, $vectors>(v, (left, done), right, to, traffic)
+                            multiply_tiles::<V, FORM, $rows, $vectors>(v, (left, done), right, to, traffic)
                         })
                     })*
                     _ => unreachable!("panels are cut to fit the registers"),
@@ -64,20 +82,38 @@ pub(super) unsafe fn multiply<V: Vector>(
     }
 }
 
+/// Leaves out the tiles that no panel needs, which saves compiling them.
+const fn has_tile<V: Vector>(form: u8, rows: usize, vectors: usize) -> bool {
+    let is_needed = match form {
+        form::PACKED => vectors > 1,
+        form::PAIRED => vectors < 4,
+        _ => true,
+    };
+    is_needed
+        && if V::REGISTERS >= 32 { true } else { rows < 8 && vectors < 4 && rows * vectors <= 12 }
+}
+
 /// Goes on from row `first` while there are rows for a tile, and returns the row after them. A tile
 /// may be one row short, and then computes its last row twice.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "constant indices keep the tile in registers")]
-unsafe fn multiply_tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
+unsafe fn multiply_tiles<V: Vector, const FORM: u8, const ROWS: usize, const VECTORS: usize>(
     v: V,
     (left, mut first): (&Left, usize),
     right: &Right,
     (to, width): (&Landing, usize),
     traffic: &mut Traffic,
 ) -> usize {
-    let (tiles, depth) = ((left.rows.len() - first + 1) / ROWS, left.depth);
-    let slots = 1 + ROWS * VECTORS * V::LANES / (24 * LINE);
-    let mut ahead = traffic.lookahead(tiles * depth.len(), slots);
+    let (tiles, depth, run) = ((left.rows.len() - first + 1) / ROWS, left.depth, left.run);
+    // A turn of the loop is four steps, and a step takes this much of the depth.
+    let (slots, stride) =
+        (1 + ROWS * VECTORS * V::LANES / (24 * LINE), if FORM == form::PAIRED { 2 } else { 1 });
+    let turns = match FORM {
+        form::ANY => depth.len() / 4,
+        _ if run == depth.len() => run / (4 * stride),
+        _ => depth.len() / run * (run / (4 * stride)),
+    };
+    let mut ahead = traffic.lookahead(tiles * turns, 4 * slots);
     for _ in 0..tiles {
         let is_whole = first + ROWS <= left.rows.len();
         let mut rows = [left.start; ROWS];
@@ -88,41 +124,83 @@ unsafe fn multiply_tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 let index = first + if row + 1 < ROWS || is_whole { row } else { row - 1 };
                 rows[row] = left.start.add(*left.rows.get_unchecked(index));
             }
-            if let Some(bias) = right.bias {
+            if FORM != form::ANY
+                && let Some(bias) = right.bias
+            {
                 for column in 0..VECTORS {
-                    let bias = v.load(bias.add(column * V::LANES));
+                    let bias = match FORM {
+                        form::PAIRED => {
+                            v.zip(v.load(bias.add(column / 2 * V::LANES)), v.zero())[column % 2]
+                        }
+                        _ => v.load(bias.add(column * V::LANES)),
+                    };
                     for sums in &mut sums {
                         sums[column] = bias;
                     }
                 }
             }
             // A large filter's sums come from beyond the second-level cache.
-            if let Some(addend) = to.addend {
+            if FORM == form::ANY
+                && let Some(addend) = to.addend
+            {
                 for row in 0..ROWS {
                     for column in 0..VECTORS {
                         v.prefetch(addend.at(first + row, column * V::LANES));
                     }
                 }
             }
-            let (mut offset, mut next_right, pitch) = (depth.as_ptr(), right.start, right.pitch);
-            times!(depth.len(), {
-                let mut vectors = [v.zero(); VECTORS];
-                for column in 0..VECTORS {
-                    vectors[column] = v.load(next_right.add(column * V::LANES));
-                }
-                let at = *offset;
-                (offset, next_right) = (offset.add(1), next_right.wrapping_add(pitch));
-                ahead.turn(v);
-                for row in 0..ROWS {
-                    let value = v.splat(*rows[row].add(at));
+            let mut next_right = right.start;
+            let pitch = if FORM == form::ANY { right.pitch } else { VECTORS * V::LANES };
+            macro_rules! step {
+                ($index:expr, $stride:expr, $slots:expr) => {
+                    let at = if FORM == form::ANY { *depth.get_unchecked($index) } else { $index };
+                    let mut vectors = [v.zero(); VECTORS];
                     for column in 0..VECTORS {
-                        sums[row][column] =
-                            v.pin(value.mul_add(vectors[column], sums[row][column]));
+                        vectors[column] = v.load(next_right.add(column * V::LANES));
                     }
+                    next_right = next_right.wrapping_add(pitch);
+                    ahead.prefetch(v, $slots);
+                    for row in 0..ROWS {
+                        let from = rows[row].add(at);
+                        let value = if $stride == 2 { v.splat_pair(from) } else { v.splat(*from) };
+                        for column in 0..VECTORS {
+                            sums[row][column] =
+                                v.pin(value.mul_add(vectors[column], sums[row][column]));
+                        }
+                    }
+                };
+            }
+            let (mut done, run) = (0, if FORM == form::ANY { depth.len() } else { run });
+            while done < depth.len() {
+                let mut index = if FORM == form::ANY { 0 } else { *depth.get_unchecked(done) };
+                let end = index + run;
+                while index + 4 * stride <= end {
+                    step!(index, stride, 0..slots);
+                    step!(index + stride, stride, slots..2 * slots);
+                    step!(index + 2 * stride, stride, 2 * slots..3 * slots);
+                    step!(index + 3 * stride, stride, 3 * slots..4 * slots);
+                    ahead.advance();
+                    index = v.opaque(index + 4 * stride);
                 }
-            });
+                while index + stride <= end {
+                    step!(index, stride, 0..0);
+                    index = v.opaque(index + stride);
+                }
+                if FORM == form::PAIRED && index < end {
+                    step!(index, 1, 0..0);
+                }
+                done += run;
+            }
             let count = if is_whole { ROWS } else { ROWS - 1 };
-            to.store(v, sums, [first, 0], (count, v.lanes(width - (VECTORS - 1) * V::LANES)));
+            let last = (count, v.lanes((width - 1) % V::LANES + 1));
+            match FORM {
+                form::ANY => to.adding_only().store(v, sums, [first, 0], last),
+                form::PACKED => to.store(v, sums, [first, 0], last),
+                _ if VECTORS <= 2 => {
+                    to.store::<V, ROWS, 1>(v, add_pairs(v, sums), [first, 0], last)
+                }
+                _ => to.store::<V, ROWS, 2>(v, add_pairs(v, sums), [first, 0], last),
+            }
             first += count;
         }
     }

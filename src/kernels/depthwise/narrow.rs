@@ -130,8 +130,10 @@ impl<'a> Narrow<'a> {
                     }
                     let Some((_, writer)) = &mut halves.correlation else { continue };
                     writer.open(v, span.clone());
-                    let direct = writer.direct().map(|landing| landing.of(span.clone().into(), 0));
-                    let to = &direct.unwrap_or(tile.into()).with_pitch(self.period);
+                    let direct = writer.direct().and_then(|landing| {
+                        landing.of(span.clone().into(), 0).with_pitch(self.period)
+                    });
+                    let to = &direct.unwrap_or(Tile { pitch: self.period, ..tile }.into());
                     let ahead = &mut *traffic;
                     outlined!(v, self.row(v, loads, Half::Correlate(to), ahead));
                     if direct.is_none() {

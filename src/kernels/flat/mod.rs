@@ -14,6 +14,7 @@ use std::ops::Range;
 use rows::Use;
 pub(super) use stages::{image_sums, transfer};
 use sweep::{Sweep, formula};
+pub(super) use tables::fold;
 
 use super::simd::{LINE, Simd, Vector};
 use super::{elementwise, parallel, reduce};
@@ -54,7 +55,7 @@ impl Axes {
         } else if self.has_short_rows() {
             let tasks = parallel::task_count(0, full.len().max(LINE * sums.len()));
             parallel::for_each_part(sums, LINE, tasks, |rows, sums| {
-                tables::fold(simd, &full[rows.start * self.count..], [self.count, 1], scale, sums);
+                fold(simd, &full[rows.start * self.count..], [self.count, 1], scale, sums);
             });
         } else {
             let sweep = Sweep::new(self, [full], []).summing(scale, sums);

@@ -29,7 +29,7 @@ pub(super) fn expand(simd: Simd, short: &[f32], [repeats, width]: [usize; 2], ta
 }
 
 /// The reverse of [`expand`]: writes `scale` times the sum of each row's repeats.
-pub(super) fn fold(
+pub(in crate::kernels) fn fold(
     simd: Simd,
     table: &[f32],
     [repeats, width]: [usize; 2],

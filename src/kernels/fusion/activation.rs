@@ -93,5 +93,5 @@ fn hard_sigmoid<V: Vector>(x: Floats<V>) -> Floats<V> {
 
 #[inline(always)]
 fn one_plus_exp_minus<V: Vector>(x: Floats<V>) -> Floats<V> {
-    x.v.splat(1.0) + (x.v.zero() - x).exp()
+    x.v.splat(1.0) + (x * x.v.splat(-std::f32::consts::LOG2_E)).exp2()
 }

@@ -1,13 +1,29 @@
-use super::{Pixels, Tile};
+//! Stores a block of registers, with the sink's work done on the way.
+//!
+//! The stores then drain while the next block is computed, which a sweep of their own would wait for.
+
+use super::sums::Accumulator;
+use super::{Activation, Pixels, Tile};
 use crate::kernels::simd::{Floats, LINE, Lanes, Vector};
 
-/// Where a micro-kernel stores its registers, with the work that is cheap enough to do on the way.
+/// The [finishes](super::Finish) that are common enough to be compiled into every micro-kernel.
+#[derive(Clone, Copy)]
+pub(super) enum Work {
+    None,
+    Clamp([f32; 2]),
+    HardSwish,
+    Silu,
+    Moments(*mut Accumulator),
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Landing {
     pub to: Tile,
     /// Added first. It may be `to` itself.
     pub addend: Option<Tile>,
-    pub clamp: Option<[f32; 2]>,
+    pub(super) work: Work,
+    /// The channel in column 0.
+    pub(super) channel: usize,
     /// Whether the stores go past the caches. Each vector is then a whole, aligned line.
     pub streams: bool,
 }
@@ -15,14 +31,20 @@ pub(crate) struct Landing {
 impl From<Tile> for Landing {
     #[inline(always)]
     fn from(to: Tile) -> Self {
-        Self { to, addend: None, clamp: None, streams: false }
+        Self { to, addend: None, work: Work::None, channel: 0, streams: false }
     }
 }
 
 impl Landing {
     #[inline(always)]
     pub fn is_plain(&self) -> bool {
-        self.addend.is_none() && self.clamp.is_none() && !self.streams
+        self.addend.is_none() && matches!(self.work, Work::None) && !self.streams
+    }
+
+    /// The same with no work and plain stores, as constants that the compiler can see.
+    #[inline(always)]
+    pub fn adding_only(&self) -> Self {
+        Self { addend: self.addend, ..self.to.into() }
     }
 
     /// See [`Tile::of`].
@@ -31,22 +53,25 @@ impl Landing {
         Self {
             to: self.to.of(pixels, column),
             addend: self.addend.map(|addend| addend.of(pixels, column)),
+            channel: self.channel + column,
             ..self
         }
     }
 
     /// The same memory, whose rows must follow each other with no gaps, cut into rows of `pitch`.
+    /// There is none if the work goes by channel.
     #[inline(always)]
-    pub fn with_pitch(self, pitch: usize) -> Self {
+    pub fn with_pitch(self, pitch: usize) -> Option<Self> {
         let addend = self.addend.map(|addend| Tile { pitch, ..addend });
-        Self { to: Tile { pitch, ..self.to }, addend, ..self }
+        let is_uniform = !matches!(self.work, Work::Moments(_));
+        is_uniform.then_some(Self { to: Tile { pitch, ..self.to }, addend, ..self })
     }
 
     /// Stores the first `rows` of `values` from `row` and `column` on. The last vector of each has
     /// only the lanes `last`.
     ///
     /// # Safety
-    /// The destination and the addend have those rows and lanes.
+    /// The destination and the addend have those rows and lanes, and the work's sums those channels.
     #[inline(always)]
     pub unsafe fn store<V: Vector, const ROWS: usize, const VECTORS: usize>(
         &self,
@@ -55,15 +80,16 @@ impl Landing {
         [row, column]: [usize; 2],
         (rows, last): (usize, Lanes<V>),
     ) {
+        let mut lanes_of = [v.lanes(V::LANES); VECTORS];
+        lanes_of[VECTORS - 1] = last;
         macro_rules! each {
             ($tile:expr, |$value:ident, $lanes:pat_param, $at:pat_param| $body:expr) => {
                 let (mut start, pitch) = ($tile.at(row, column), $tile.pitch);
                 for (row, vectors) in values.iter_mut().enumerate() {
                     if row < rows {
                         for (vector, $value) in vectors.iter_mut().enumerate() {
-                            let $lanes =
-                                if vector + 1 == VECTORS { last } else { v.lanes(V::LANES) };
-                            let $at = start.wrapping_add(vector * V::LANES);
+                            let ($lanes, $at) =
+                                (lanes_of[vector], start.wrapping_add(vector * V::LANES));
                             $body;
                         }
                     }
@@ -71,15 +97,57 @@ impl Landing {
                 }
             };
         }
+        // Written out by the macro, so that every index is a constant.
+        macro_rules! each_column {
+            (|$vector:ident| $body:expr) => { each_column!($vector, $body, 0 1 2 3) };
+            ($vector:ident, $body:expr, $($index:literal)+) => {{$(
+                if const { $index < VECTORS } {
+                    let $vector: usize = $index % VECTORS;
+                    $body
+                }
+            )+}};
+        }
+        macro_rules! map {
+            (|$value:ident| $mapped:expr) => {
+                each_column!(|vector| for values in &mut values {
+                    let $value = values[vector];
+                    values[vector] = v.pin($mapped);
+                })
+            };
+        }
         // SAFETY: the caller's promise.
         unsafe {
             if let Some(addend) = &self.addend {
                 each!(addend, |value, lanes, at| *value = v.pin(*value + lanes.load(at)));
             }
-            if let Some([low, high]) = self.clamp {
-                for value in values.as_flattened_mut() {
-                    *value = v.pin(value.clamp(low, high));
-                }
+            match self.work {
+                Work::None => {}
+                Work::Clamp([low, high]) => map!(|value| value.clamp(low, high)),
+                Work::HardSwish => map!(|value| Activation::HardSwish.apply(value)),
+                Work::Silu => map!(|value| Activation::Silu.apply(value)),
+                Work::Moments(sums) => each_column!(|vector| {
+                    let sums = Accumulator::lanes(sums, self.channel + column + vector * V::LANES);
+                    let mut moments = sums.moments(
+                        v,
+                        rows,
+                        #[inline(always)]
+                        || {
+                            let mut sum = v.zero();
+                            for (row, values) in values.iter().enumerate() {
+                                if row < rows {
+                                    sum = sum + values[vector];
+                                }
+                            }
+                            sum
+                        },
+                    );
+                    for (row, values) in values.iter().enumerate() {
+                        if row < rows {
+                            moments.take(values[vector]);
+                        }
+                    }
+                    sums.add(moments.sums)
+                }),
             }
             if V::LANES == LINE && self.streams {
                 each!(self.to, |value, _, at| v.stream(*value, at));

@@ -148,6 +148,7 @@ impl<'a> Source<'a> {
         // is the caller's promise.
         unsafe {
             match self.transform {
+                Transform::Plain if self.per_image.is_some() => {}
                 Transform::Plain if from.pitch == width && to.pitch == width => {
                     copy(v, from.start, to.start, count * width, traffic)
                 }
@@ -180,21 +181,22 @@ impl<'a> Source<'a> {
                 }
             }
             if let Some(per_image) = self.per_image {
-                per_image.apply(v, pixels, (channels, self.channels), to, traffic);
+                let from = if matches!(self.transform, Transform::Plain) { from } else { to };
+                per_image.apply(v, pixels, (channels, self.channels), [from, to], traffic);
             }
         }
     }
 }
 
 impl PerImage<'_> {
-    /// Applies it in place to a fetched tile. `all` is the tensor's number of channels.
+    /// Applies it on the way from one tile to another, which may be the same. `all` is the tensor's number of channels.
     #[inline(always)]
     unsafe fn apply<V: Vector>(
         self,
         v: V,
         pixels: Pixels,
         (channels, all): (Range<usize>, usize),
-        tile: Tile,
+        tiles: [Tile; 2],
         traffic: &mut Traffic,
     ) {
         let mut done = 0;
@@ -203,10 +205,10 @@ impl PerImage<'_> {
             let image = first / self.pixels;
             let count =
                 ((image + 1) * self.pixels - first).div_ceil(pixels.step).min(pixels.count - done);
-            let (rows, channels) = (tile.from(done, 0), channels.clone());
-            // SAFETY: the factors have this image's channels, and the rows were just written.
+            let ([from, to], channels) = (tiles.map(|tile| tile.from(done, 0)), channels.clone());
+            // SAFETY: the factors have this image's channels, and both tiles these rows.
             unsafe {
-                fill!(v, (rows, rows, count, channels), traffic, |channel, lanes, at| {
+                fill!(v, (from, to, count, channels), traffic, |channel, lanes, at| {
                     let mut factors = [v.splat(1.0), v.zero()];
                     let () = for (factor, given) in factors.iter_mut().zip([self.gate, self.offset]) {
                         if let Some(given) = given {
@@ -233,11 +235,16 @@ pub(super) unsafe fn copy<V: Vector>(
 ) {
     outlined!(v, {
         let mut ahead = traffic.lookahead(len.div_ceil(V::LANES), 2);
+        // A store that straddles two lines costs several that do not.
+        let head = v.lanes(len.min((to.addr() / 4).wrapping_neg() % V::LANES));
         // SAFETY: the caller's promise.
-        each_vector!(v, 0..len, |at, lanes| unsafe {
-            ahead.turn(v);
-            lanes.store(lanes.load(from.add(at)), to.add(at))
-        });
+        unsafe {
+            head.store(head.load(from), to);
+            each_vector!(v, head.count..len, |at, lanes| {
+                ahead.turn(v);
+                lanes.store(lanes.load(from.add(at)), to.add(at))
+            });
+        }
     })
 }
 

@@ -1,6 +1,5 @@
 use std::ops::Range;
 
-use super::Tile;
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::Disjoint;
 use crate::kernels::simd::{Floats, LINE, Simd, Vector, vectorized};
@@ -38,28 +37,29 @@ impl Accumulator {
 pub(super) struct AccumulatorLanes(*mut Accumulator);
 
 impl AccumulatorLanes {
-    /// Counts the `rows` of `tile`, and gives the pivot: the mean of the first rows ever counted.
+    /// Counts some `rows`, and starts their sums. The pivot is the mean of the first rows ever counted.
     #[inline(always)]
-    pub unsafe fn pivot<V: Vector>(self, v: V, tile: Tile, rows: usize) -> Floats<V> {
-        // SAFETY: the lanes are in the accumulator, and the caller's tile has these rows.
+    pub unsafe fn moments<V: Vector>(
+        self,
+        v: V,
+        rows: usize,
+        sum: impl FnOnce() -> Floats<V>,
+    ) -> Moments<V> {
+        // SAFETY: the lanes are in the accumulator.
         unsafe {
             let [pivot, count]: [*mut f32; 2] =
                 [(&raw mut (*self.0).pivot).cast(), (&raw mut (*self.0).count).cast()];
             let added = v.splat(rows as i32 as f32);
             if *count == 0.0 {
-                let mut sum = v.zero();
-                for row in 0..rows {
-                    sum = sum + v.load(tile.at(row, 0));
-                }
-                (sum / added).store(pivot);
+                (sum() / added).store(pivot);
             }
             (v.load(count) + added).store(count);
-            v.load(pivot)
+            Moments { pivot: v.load(pivot), sums: [v.zero(); 2] }
         }
     }
 
     #[inline(always)]
-    pub unsafe fn add<V: Vector>(self, first: Floats<V>, second: Floats<V>) {
+    pub unsafe fn add<V: Vector>(self, [first, second]: [Floats<V>; 2]) {
         // SAFETY: the lanes are in the accumulator.
         unsafe {
             for (field, sum) in
@@ -68,6 +68,20 @@ impl AccumulatorLanes {
                 (sum.v.load(field.cast()) + sum).store(field.cast());
             }
         }
+    }
+}
+
+/// The sums of a few rows around the pivot, and of their squares.
+pub(super) struct Moments<V: Vector> {
+    pivot: Floats<V>,
+    pub sums: [Floats<V>; 2],
+}
+
+impl<V: Vector> Moments<V> {
+    #[inline(always)]
+    pub fn take(&mut self, value: Floats<V>) {
+        let (centered, [first, second]) = (value - self.pivot, self.sums);
+        self.sums = [first + centered, value.v.pin(centered.mul_add(centered, second))];
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::landing::Work;
 use super::sums::Accumulator;
 use super::{Activation, Finish, Landing, Pixels, Tile, each_activation};
 use crate::kernels::simd::{Vector, each_vector, outlined, times};
@@ -74,18 +75,22 @@ impl Writer<'_> {
     /// it can do in registers.
     #[inline(always)]
     pub fn direct(&self) -> Option<Landing> {
-        let clamp = match self.finish {
+        let work = match self.finish {
             _ if self.origin.is_null() => return None,
-            Finish::Activate(Activation::Identity) => None,
-            Finish::Activate(Activation::Relu) => Some([0.0, f32::INFINITY]),
-            Finish::Activate(Activation::Relu6) => Some([0.0, 6.0]),
+            Finish::Activate(Activation::Identity) => Work::None,
+            Finish::Activate(Activation::Relu) => Work::Clamp([0.0, f32::INFINITY]),
+            Finish::Activate(Activation::Relu6) => Work::Clamp([0.0, 6.0]),
+            Finish::Activate(Activation::HardSwish) => Work::HardSwish,
+            Finish::Activate(Activation::Silu) => Work::Silu,
+            Finish::Moments => Work::Moments(self.sums),
             _ => return None,
         };
         let rows = |start: *const f32| Tile { start: start.cast_mut(), pitch: self.channels };
         Some(Landing {
             to: rows(self.origin),
             addend: self.addend.map(|addend| rows(addend.as_ptr())),
-            clamp,
+            work,
+            channel: 0,
             streams: self.streams,
         })
     }
@@ -165,15 +170,24 @@ impl Writer<'_> {
                     to,
                     |column, lanes| {
                         let sums = Accumulator::lanes(sums, first_channel + column);
-                        let pivot = sums.pivot(v, tile.from(0, column), count);
-                        let (mut first, mut second) = (v.zero(), v.zero());
+                        let mut moments = sums.moments(
+                            v,
+                            count,
+                            #[inline(always)]
+                            || {
+                                let mut sum = v.zero();
+                                for row in 0..count {
+                                    sum = sum + v.load(tile.at(row, column));
+                                }
+                                sum
+                            },
+                        );
                     },
                     |x, _| {
-                        let centered = x - pivot;
-                        (first, second) = (first + centered, centered.mul_add(centered, second));
+                        moments.take(x);
                         x
                     },
-                    sums.add(first, second)
+                    sums.add(moments.sums)
                 ),
                 Finish::Gradient(pending, buffer) => {
                     let activation = pending.activation;
@@ -197,7 +211,7 @@ impl Writer<'_> {
                                 (first, second) = (first + dz, dz.mul_add(y - mean, second));
                                 dz
                             },
-                            Accumulator::lanes(sums, channel).add(first, second)
+                            Accumulator::lanes(sums, channel).add([first, second])
                         )
                     )
                 }

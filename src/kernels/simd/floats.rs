@@ -1,5 +1,5 @@
 use rten_simd::Simd;
-use rten_simd::ops::{BitOps, FloatOps, IntOps, MaskOps, NumOps};
+use rten_simd::ops::{BitOps, FloatOps, MaskOps, NumOps};
 
 use super::Vector;
 
@@ -114,25 +114,23 @@ impl<V: Vector> Floats<V> {
         self.raw.to_array().into_iter().fold(f32::NEG_INFINITY, f32::max)
     }
 
-    /// `e` to this power, within 3 units in the last place. The power is held to 80 either way, so
-    /// that the result is neither infinite nor denormal.
+    /// `e` to this power. The relative error is that of rounding the power, and 3 units in the last
+    /// place. Beyond 80 either way, the result is only some value that is as large or as small.
     #[inline(always)]
     pub fn exp(self) -> Self {
-        // A polynomial fitted to the relative error of e^r for |r| <= ln(2) / 2, highest power first.
-        const FIT: [f32; 5] = [0.008290315, 0.04189793, 0.16667636, 0.4999915, 0.9999997];
-        // Adding this leaves the nearest integer, with the exponent's bias, in the low bits.
-        const ROUNDER: f32 = 12_582_912.0 + 127.0;
-        let v = self.v;
-        let x = self.clamp(-80.0, 80.0);
-        let rounded = x.mul_add(v.splat(std::f32::consts::LOG2_E), v.splat(ROUNDER));
-        let twos = rounded - v.splat(ROUNDER);
-        // ln(2) in two parts, the first exact in few bits.
-        let r = twos.mul_add(v.splat(2.121_944_4e-4), twos.mul_add(v.splat(-0.693_359_4), x));
-        let mut series = v.splat(FIT[0]);
+        (self * self.v.splat(std::f32::consts::LOG2_E)).exp2()
+    }
+
+    /// As [`Self::exp`], for the base 2.
+    #[inline(always)]
+    pub fn exp2(self) -> Self {
+        // A polynomial fitted to the relative error of 2^r for |r| <= 1/2, highest power first.
+        const FIT: [f32; 6] = [0.0013264727, 0.009671513, 0.055507336, 0.24022242, 0.69314694, 1.0];
+        let [whole, fraction] = self.v.split_power(self);
+        let mut series = self.v.splat(FIT[0]);
         for &coefficient in &FIT[1..] {
-            series = series.mul_add(r, v.splat(coefficient));
+            series = series.mul_add(fraction, self.v.splat(coefficient));
         }
-        let power = v.i32().shift_left::<23>(rounded.raw.reinterpret_cast());
-        series.mul_add(r, v.splat(1.0)) * v.wrap(power.reinterpret_cast())
+        self.v.times_power(series, whole)
     }
 }

@@ -1,4 +1,4 @@
-use rten_simd::ops::BitOps;
+use rten_simd::ops::{BitOps, IntOps};
 use rten_simd::{Isa, Simd};
 
 use super::{Floats, LINE};
@@ -37,6 +37,18 @@ pub(crate) trait Vector: Isa {
     #[inline(always)]
     fn pin(self, value: Floats<Self>) -> Floats<Self> {
         value
+    }
+
+    /// `index`, as a value that the compiler knows nothing of. It then keeps one index for a loop's
+    /// addresses, where it would step each of them on its own and run out of registers.
+    #[inline(always)]
+    fn opaque(self, #[allow(unused_mut)] mut index: usize) -> usize {
+        // SAFETY: there is no instruction.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("/* {} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags))
+        };
+        index
     }
 
     /// Hints that the line at any address will be read soon.
@@ -81,6 +93,32 @@ pub(crate) trait Vector: Isa {
             pair = self.zip(pair[0], pair[1]);
         }
         pair
+    }
+
+    /// A power of two as its nearest integer, in a form for [`Self::times_power`], and the rest.
+    #[inline(always)]
+    fn split_power(self, power: Floats<Self>) -> [Floats<Self>; 2] {
+        // Adding this leaves the nearest integer, with the exponent's bias, in the low bits.
+        let (rounder, power) = (self.splat(12_582_912.0 + 127.0), power.clamp(-116.0, 116.0));
+        let rounded = power + rounder;
+        [rounded, power - (rounded - rounder)]
+    }
+
+    /// `value` times two to the integer from [`Self::split_power`].
+    #[inline(always)]
+    fn times_power(self, value: Floats<Self>, whole: Floats<Self>) -> Floats<Self> {
+        let power = self.i32().shift_left::<23>(whole.raw.reinterpret_cast());
+        value * self.wrap(power.reinterpret_cast())
+    }
+
+    /// The two floats at `from`, over and over.
+    ///
+    /// # Safety
+    /// `from` is valid for them.
+    #[inline(always)]
+    unsafe fn splat_pair(self, from: *const f32) -> Floats<Self> {
+        // SAFETY: the caller's promise, and the array holds the widest vector.
+        unsafe { self.load([from.cast::<u64>().read_unaligned(); LINE / 2].as_ptr().cast()) }
     }
 
     /// A byte for each lane, as the low bits of the lanes.

@@ -113,21 +113,74 @@ impl Vector for Avx512Isa {
 
     #[inline(always)]
     fn zip(self, a: Floats<Self>, b: Floats<Self>) -> [Floats<Self>; 2] {
+        // SAFETY: `self` proves AVX-512.
+        unsafe {
+            pick_twice(
+                a,
+                b,
+                _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23),
+                8,
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn unzip(self, a: Floats<Self>, b: Floats<Self>) -> [Floats<Self>; 2] {
+        // SAFETY: `self` proves AVX-512.
+        unsafe {
+            pick_twice(
+                a,
+                b,
+                _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30),
+                1,
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn split_power(self, power: Floats<Self>) -> [Floats<Self>; 2] {
+        const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
         // SAFETY: `self` proves AVX-512, and both types are sixteen floats.
         unsafe {
-            let [a, b] = transmute::<[Raw<Self>; 2], [__m512; 2]>([a.raw, b.raw]);
-            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-            let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
-            let [first, second] = transmute::<[__m512; 2], [Raw<Self>; 2]>([
-                _mm512_permutex2var_ps(a, low, b),
-                _mm512_permutex2var_ps(a, high, b),
+            let power = transmute::<Raw<Self>, __m512>(power.raw);
+            let [whole, fraction] = transmute::<[__m512; 2], [Raw<Self>; 2]>([
+                _mm512_roundscale_ps::<NEAREST>(power),
+                _mm512_reduce_ps::<NEAREST>(power),
             ]);
-            [self.wrap(first), self.wrap(second)]
+            [self.wrap(whole), self.wrap(fraction)]
+        }
+    }
+
+    #[inline(always)]
+    fn times_power(self, value: Floats<Self>, whole: Floats<Self>) -> Floats<Self> {
+        // SAFETY: `self` proves AVX-512, and both types are sixteen floats.
+        unsafe {
+            let [value, whole] = transmute::<[Raw<Self>; 2], [__m512; 2]>([value.raw, whole.raw]);
+            self.wrap(transmute::<__m512, Raw<Self>>(_mm512_scalef_ps(value, whole)))
         }
     }
 
     #[inline(always)]
     fn first_lanes(self, count: usize) -> Self::M32 {
         ((1u32 << count) - 1) as u16
+    }
+}
+
+/// The lanes of `a` followed by `b` that `picks` name, and those that lie `shift` lanes further on.
+#[inline(always)]
+fn pick_twice(
+    a: Floats<Avx512Isa>,
+    b: Floats<Avx512Isa>,
+    picks: __m512i,
+    shift: i32,
+) -> [Floats<Avx512Isa>; 2] {
+    // SAFETY: the vectors prove AVX-512, and both types are sixteen floats.
+    unsafe {
+        let [low, high] = transmute::<[Raw<Avx512Isa>; 2], [__m512; 2]>([a.raw, b.raw]);
+        let [first, second] = transmute::<[__m512; 2], [Raw<Avx512Isa>; 2]>([
+            _mm512_permutex2var_ps(low, picks, high),
+            _mm512_permutex2var_ps(low, _mm512_add_epi32(picks, _mm512_set1_epi32(shift)), high),
+        ]);
+        [a.v.wrap(first), a.v.wrap(second)]
     }
 }

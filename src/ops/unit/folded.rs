@@ -1,17 +1,26 @@
 //! Inference and frozen layers: the norm is folded into a filter that is packed once, and the
 //! residual and the activation are applied as each tile is stored.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{Input, Unit};
 use crate::error::Result;
+use crate::geometry::Geometry;
 use crate::kernels::Simd;
-use crate::kernels::chain::{self, Link};
+use crate::kernels::chain::{self, Ends, Link};
 use crate::kernels::convolution::{self, PackedFilter};
 use crate::kernels::fusion::{Finish, PerChannel, Sink};
 use crate::ops::convolution::Filter;
 use crate::tape::{Job, Operand, Pass, Site, Snapshot};
-use crate::{Tape, Tensor};
+use crate::{Tape, Tensor, Var};
+
+/// A smaller output is still in cache when a pool reads it.
+const MIN_SUMMED_FLOATS: usize = 256 << 10;
+
+/// Where a unit leaves the sums over the rows of its output, as `[batch, rows, channels]`.
+pub(in crate::ops) type RowSums = Rc<Cell<Option<Tensor>>>;
 
 impl Unit {
     fn folded_filter(&self) -> &Filter {
@@ -26,6 +35,31 @@ impl Unit {
             geometries.reverse();
             chain::pays(&geometries)
         }
+    }
+
+    /// Whether its input has only a gate pending, which is to go into the filter.
+    fn gates_filter(&self) -> bool {
+        let Input::Ready(Operand { value, .. }) = &self.input else { return false };
+        value.gate.is_some()
+            && value.pending.is_none()
+            && chain::gates_filter(&self.folded_filter().geometry)
+    }
+
+    /// Asks the unit behind `output`, if that has yet to run, for the sums over its rows.
+    pub fn ask_for_row_sums(output: &Var) -> RowSums {
+        let sums = RowSums::default();
+        output.amend_deferred(|unit: &mut Self| {
+            let is_banded = |geometry: &Geometry| {
+                geometry.output_len() >= MIN_SUMMED_FLOATS && geometry.rows.always_meets_input()
+            };
+            if unit.folds()
+                && is_banded(&unit.folded_filter().geometry)
+                && unit.operand().value.is_plain()
+            {
+                unit.row_sums = Some(sums.clone());
+            }
+        });
+        sums
     }
 
     /// The job of this unit and those upstream, whose inner tensors never reach memory.
@@ -46,9 +80,13 @@ impl Unit {
         if residual.is_some() {
             job = job.with("add", Pass::Forward, site.len() as u64).moving(site.len());
         }
+        let mut row_sums = match (&self.row_sums, &site.shape[..]) {
+            (Some(_), &[batch, rows, _, channels]) => Some(tape.alloc(&[batch, rows, channels])?),
+            _ => None,
+        };
         let output = tape.compute(site, job, |simd, output| {
             let (input, residual) =
-                (self.operand().value.source(), residual.as_ref().map(Tensor::as_slice));
+                (&self.operand().value, residual.as_ref().map(Tensor::as_slice));
             let packed: Vec<_> = self.links().map(|unit| (unit, unit.packed(simd))).collect();
             let links = packed.iter().rev().map(|(unit, packed)| Link {
                 geometry: unit.folded_filter().geometry,
@@ -56,20 +94,28 @@ impl Unit {
                 activation: unit.activation,
             });
             match &links.collect::<Vec<_>>()[..] {
-                [Link { geometry, filter, activation }] => {
+                [Link { geometry, filter, activation }]
+                    if row_sums.is_none() && !self.gates_filter() =>
+                {
                     let sink = Sink::new(output, geometry.out_channels).adding(residual);
                     convolution::forward(
                         geometry,
-                        &input,
+                        &input.source(),
                         filter,
                         sink.finishing(Finish::Activate(*activation)),
                     );
                 }
                 links => {
-                    chain::run(links, self.operand().value.buffer.as_slice(), residual, output)
+                    let (input, gate) =
+                        (input.buffer.as_slice(), input.gate.as_ref().map(Tensor::as_slice));
+                    let row_sums = row_sums.as_mut().map(Tensor::as_mut_slice);
+                    chain::run(links, Ends { input, gate, residual, output, row_sums })
                 }
             }
         })?;
+        if let Some(wanted) = &self.row_sums {
+            wanted.set(row_sums);
+        }
         Ok(Operand { value: output.into(), node: None, origin: None })
     }
 

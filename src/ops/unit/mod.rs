@@ -30,6 +30,7 @@ pub(super) struct Unit {
     pub activation: Activation,
     /// Added to the output of a unit that [folds](Self::folds).
     pub residual: Option<Operand>,
+    row_sums: Option<folded::RowSums>,
 }
 
 impl Unit {
@@ -44,6 +45,7 @@ impl Unit {
             norm: None,
             activation: Activation::Identity,
             residual: None,
+            row_sums: None,
         })
     }
 
