@@ -51,7 +51,10 @@ pub(crate) fn task_count(multiply_adds: usize, floats_moved: usize) -> usize {
 
 /// `range` in consecutive pieces of at most `size`.
 #[inline(always)]
-pub(crate) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub(crate) fn pieces(
+    range: Range<usize>,
+    size: usize,
+) -> impl Iterator<Item = Range<usize>> + Clone {
     let Range { mut start, end } = range;
     std::iter::from_fn(
         #[inline(always)]

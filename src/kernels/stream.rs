@@ -11,6 +11,8 @@ use super::simd::{LINE, Vector, outlined};
 
 /// Outputs of at least this many floats would be evicted before anything read them.
 pub(crate) const MIN_STREAMED_FLOATS: usize = 1 << 20;
+/// The buffer costs a copy, so it takes a larger output than streaming from registers does.
+pub(crate) const MIN_BUFFERED_FLOATS: usize = 2 * MIN_STREAMED_FLOATS;
 /// A longer span would push the kernel's operands out of the first-level cache.
 const MAX_SPAN_FLOATS: usize = 8 << 10;
 
@@ -26,8 +28,7 @@ pub(crate) struct Stream {
 impl Stream {
     /// A stream to `len` floats in spans of at most `longest`, if that pays.
     pub fn new(destination: *mut f32, len: usize, longest: usize) -> Option<Self> {
-        // The buffer costs a copy, so it takes a larger output than streaming from registers does.
-        let pays = len >= 2 * MIN_STREAMED_FLOATS && longest <= MAX_SPAN_FLOATS;
+        let pays = len >= MIN_BUFFERED_FLOATS && longest <= MAX_SPAN_FLOATS;
         let buffer = pays.then(|| Buffer::scratch(LINE + longest))?;
         Some(Self { destination, buffer, span: 0..0, unwritten: 0 })
     }

@@ -52,6 +52,14 @@ impl Lookahead {
         self.advance();
     }
 
+    /// For a turn of so many slots that a branch is cheaper.
+    #[inline(always)]
+    pub fn turn_unless_idle<V: Vector>(&mut self, v: V) {
+        if self.bytes_per_turn > 0 {
+            self.turn(v);
+        }
+    }
+
     /// Some of the slots of a turn that spreads them out itself.
     #[inline(always)]
     pub fn prefetch<V: Vector>(&self, v: V, slots: Range<usize>) {

@@ -9,18 +9,24 @@ use crate::kernels::simd::LINE;
 
 /// The most floats in one row of a strip.
 const STRIP_FLOATS: usize = 16 << 10;
-/// Floats in a band, if a row is shorter. A band must take longer than memory takes to answer.
+/// Floats in a band, if a stack has fewer. A band must take longer than memory takes to answer.
 const BAND_FLOATS: usize = 4 << 10;
-/// Floats in a stretch. A few of them fit the first-level cache.
+/// The most floats and rows in a stack that stays in the first-level cache with its next band.
+const SMALL_STACK: [usize; 2] = [3 << 10, 8];
+/// The same for the second-level cache, which pays only where nothing is fetched to the first.
+const LARGE_STACK: [usize; 2] = [32 << 10, 4];
+/// Floats in one row of a stretch. A few of them fit the first-level cache.
 const STRETCH_FLOATS: usize = 1024;
-/// The most floats in a tile, which goes through the micro-kernel and the sink in one call each.
+/// The most floats in one row of a tile, which is fetched in one call.
 const TILE_FLOATS: usize = 16 * PIXELS * LINE;
 
-/// An image is cut into strips of columns, a strip into bands of rows, a row into stretches, and a
-/// stretch into tiles.
+/// An image is cut into strips of columns, a strip into stacks of rows, a stack into stretches of
+/// columns, and a stretch into tiles of channels.
 pub(super) struct Cut {
     /// Column positions in a strip.
     pub strip: usize,
+    /// The most target rows in a stack, which the micro-kernel goes down.
+    pub stack: usize,
     /// Target rows in a band, which is prefetched while the band before it is computed.
     pub band: usize,
     /// Column positions in a stretch.
@@ -35,25 +41,53 @@ pub(super) struct Band {
     pub positions: Range<usize>,
 }
 
+/// What keeps a sweep from its largest tiles.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Passage {
+    /// The micro-kernel reads and writes the tensors where they lie.
+    InPlace,
+    /// The same, but the results are [folded](super::fold) before they are written.
+    Folded,
+    /// Some values pass through a tile.
+    Tiled,
+    /// The results must leave in address order.
+    InOrder,
+}
+
 impl Cut {
-    pub fn new([rows, columns]: &[Walk; 2], channels: usize) -> Self {
+    pub fn new([rows, columns]: &[Walk; 2], channels: usize, passage: Passage) -> Self {
         let (positions, step) =
             (columns.phases[0].count, columns.source_step.max(columns.target_step));
         let blocks = |floats: usize| (floats / (PIXELS * channels)).max(1);
         let strips = positions.div_ceil(blocks(STRIP_FLOATS / step).max(4) * PIXELS);
         let strip = positions.div_ceil(strips).next_multiple_of(PIXELS);
-        let band = BAND_FLOATS / rows.source_step / (strip * channels).saturating_mul(step);
+        let row =
+            (strip.min(positions) * channels).saturating_mul(step).saturating_mul(rows.source_step);
+        let fitting = |[floats, most]: [usize; 2]| (floats / row).clamp(1, most);
+        let stack = match passage {
+            Passage::InPlace => fitting(SMALL_STACK).max(fitting(LARGE_STACK)),
+            Passage::Folded => fitting([32 << 10, 8]),
+            Passage::Tiled => fitting(SMALL_STACK),
+            Passage::InOrder => 1,
+        };
+        let stack = rows.targets.div_ceil(rows.targets.div_ceil(stack));
+        let band =
+            (BAND_FLOATS / row).max(1).next_multiple_of(rows.phases.len()).next_multiple_of(stack);
+        if passage == Passage::InPlace {
+            return Self { strip, stack, band, stretch: strip, group: channels };
+        }
         // A short row is better off in one call.
         let stretch =
             if strip <= 2 * PIXELS { strip } else { strip.min(blocks(STRETCH_FLOATS) * PIXELS) };
         let lines = channels.div_ceil(LINE);
         let group = lines.div_ceil((lines * LINE * stretch).div_ceil(TILE_FLOATS)) * LINE;
-        Self { strip, band: band.max(1).next_multiple_of(rows.phases.len()), stretch, group }
+        Self { strip, stack, band, stretch, group }
     }
 
-    /// The rows that a window spans, and the most columns that a strip reads.
+    /// The rows that a stack reads, and the most columns that a strip does.
     pub fn window(&self, walks: &[Walk; 2]) -> [usize; 2] {
-        [(&walks[0], 1), (&walks[1], self.strip)].map(|(walk, count)| {
+        let positions = (self.stack - 1).div_ceil(walks[0].target_step) + 1;
+        [(&walks[0], positions), (&walks[1], self.strip)].map(|(walk, count)| {
             walk.sources.min((count - 1) * walk.source_step + walk.reach.len())
         })
     }
@@ -62,12 +96,17 @@ impl Cut {
     pub fn bands(&self, [rows, columns]: &[Walk; 2], targets: Range<usize>) -> Vec<Band> {
         let (mut bands, width) = (Vec::new(), columns.phases[0].count);
         // Whole rows follow each other from one image to the next, so small images share a band.
-        let height = if self.strip >= width { targets.end } else { rows.targets };
+        let shares = self.strip >= width && self.band >= rows.targets;
+        let (height, band) = if shares {
+            (targets.end, self.band / rows.targets * rows.targets)
+        } else {
+            (rows.targets, self.band)
+        };
         for (image, own) in by_image(targets, height) {
             let own = image * height + own.start..image * height + own.end;
             for positions in pieces(0..width, self.strip) {
-                let band = |targets| Band { targets, positions: positions.clone() };
-                bands.extend(pieces(own.clone(), self.band).map(band));
+                let each = |targets| Band { targets, positions: positions.clone() };
+                bands.extend(pieces(own.clone(), band).map(each));
             }
         }
         bands

@@ -1,8 +1,9 @@
-//! The micro-kernels, on a stretch of one row in blocks of seven pixels.
+//! The micro-kernels, on a stretch of a few rows in blocks of seven pixels.
 //!
-//! Loop order: blocks, vectors of channels, runs of taps, source columns. The block's seven vectors
-//! and the run's taps stay in registers, so each source vector is loaded once for all the taps that
-//! it meets. Padding is never stored: a column outside the image is skipped.
+//! Loop order: blocks, vectors of channels, rows, runs of taps, source columns. The block's seven
+//! vectors and the run's taps stay in registers, so each source vector is loaded once for all the taps
+//! that it meets, and the next row finds it in the first-level cache. Padding is never stored: a
+//! column outside the image is skipped.
 
 use std::ops::Range;
 
@@ -45,9 +46,17 @@ impl RunShape {
     }
 }
 
-/// Some positions and channels of one phase of one row.
+/// The runs of some target rows, one row after the other.
+#[derive(Clone, Default)]
+pub(super) struct Runs {
+    pub all: Vec<Run>,
+    /// How many each row has.
+    pub counts: Vec<usize>,
+}
+
+/// Some positions and channels of one column phase of a few rows.
 pub(super) struct Stretch<'a> {
-    pub runs: &'a [Run],
+    pub runs: &'a Runs,
     pub shape: &'a RunShape,
     /// Floats from one source column to the next.
     pub pitch: usize,
@@ -65,6 +74,8 @@ pub(super) struct Correlating<'a> {
     pub bias: Option<&'a PerChannel>,
     /// A row for each position, from the stretch's first channel on.
     pub to: Landing,
+    /// Floats from one target row of it to the next.
+    pub row_pitch: usize,
 }
 
 /// The half that adds to each tap's sum the products of the stretch's own pixels with what the tap
@@ -73,10 +84,9 @@ pub(super) struct Correlating<'a> {
 pub(super) struct Accumulating {
     /// Those pixels. They may be where the other half writes.
     pub fixed: Tile,
+    pub row_pitch: usize,
     /// Packed as the filter is.
     pub sums: *mut f32,
-    /// If `fixed` is whole pixels in memory, how many pixels ahead to prefetch them.
-    pub lead: Option<usize>,
 }
 
 impl Stretch<'_> {
@@ -135,10 +145,6 @@ impl Stretch<'_> {
         traffic: &mut Traffic,
     ) {
         let (halves, width) = ((correlating, accumulating), self.channels.len());
-        // A block moves a line for each of its pixels, and one for each source pixel that is new.
-        let slots = (PIXELS * (1 + STRIDE * STRIDE) * V::LANES).div_ceil(WIDTH.max(3) * LINE);
-        let blocks = self.positions.len().div_ceil(PIXELS) * width.div_ceil(V::LANES);
-        let ahead = &mut traffic.lookahead(blocks * self.runs.len(), slots);
         for positions in pieces(self.positions.clone(), PIXELS) {
             let row = positions.start - self.positions.start;
             let (block, mut column) = (Block::<V, WIDTH, STRIDE>::new(v, self, positions), 0);
@@ -149,25 +155,48 @@ impl Stretch<'_> {
                 {
                     let lanes = v.lanes(if V::FREE_MASKS { width - column } else { V::LANES });
                     let block = Block { is_common: true, pixels: PIXELS, lanes, ..block };
-                    self.run_block(v, block, [row, column], halves, ahead);
+                    self.run_rows(v, block, [row, column], halves, traffic);
                     column += V::LANES;
                 }
                 while column < width {
                     let block = Block { is_common: false, lanes: v.lanes(width - column), ..block };
-                    self.run_block(v, block, [row, column], halves, ahead);
+                    self.run_rows(v, block, [row, column], halves, traffic);
                     column += V::LANES;
                 }
             }
         }
     }
 
-    /// `row` and `column` are the block's place in the stretch.
+    /// `place` is the block's first position and channel within the stretch.
+    #[inline(always)]
+    unsafe fn run_rows<V: Vector, const WIDTH: usize, const STRIDE: usize>(
+        &self,
+        v: V,
+        block: Block<V, WIDTH, STRIDE>,
+        [position, column]: [usize; 2],
+        halves: (Option<&Correlating>, Option<&Accumulating>),
+        traffic: &mut Traffic,
+    ) {
+        // A block moves a line for each of its pixels, and one for each source pixel that is new.
+        let slots = (PIXELS * (1 + STRIDE * STRIDE) * V::LANES).div_ceil(WIDTH.max(3) * LINE);
+        let ahead = &mut traffic.lookahead(self.runs.all.len(), slots);
+        let mut runs = &self.runs.all[..];
+        for (row, &count) in self.runs.counts.iter().enumerate() {
+            // SAFETY: the counts add up to the runs, and the rest is the promise of `run`'s caller.
+            unsafe {
+                let (own, rest) = runs.split_at_unchecked(count);
+                self.run_block(v, block, (own, [row, position, column]), halves, ahead);
+                runs = rest;
+            }
+        }
+    }
+
     #[inline(always)]
     unsafe fn run_block<V: Vector, const WIDTH: usize, const STRIDE: usize>(
         &self,
         v: V,
         block: Block<V, WIDTH, STRIDE>,
-        [row, column]: [usize; 2],
+        (runs, [row, position, column]): (&[Run], [usize; 3]),
         (correlating, accumulating): (Option<&Correlating>, Option<&Accumulating>),
         ahead: &mut Lookahead,
     ) {
@@ -180,16 +209,8 @@ impl Stretch<'_> {
             if let Some(Correlating { bias: Some(bias), .. }) = correlating {
                 results = [[bias.load(v, channel)]; PIXELS];
             }
-            if let Some(&Accumulating { fixed, lead, .. }) = accumulating {
-                if let Some(lead) = lead {
-                    // The vectors of a block share its lines out in address order.
-                    let at =
-                        fixed.at(row + lead, channel * PIXELS).wrapping_sub(self.channels.start);
-                    for line in (0..PIXELS * V::LANES).step_by(LINE) {
-                        v.prefetch(at.wrapping_add(line));
-                    }
-                }
-                let mut at = fixed.at(row, column);
+            if let Some(&Accumulating { fixed, row_pitch, .. }) = accumulating {
+                let mut at = fixed.at(position, column + row * row_pitch);
                 for (pixel, value) in own.iter_mut().enumerate() {
                     if pixel < block.pixels {
                         *value = block.lanes.load(at);
@@ -197,8 +218,8 @@ impl Stretch<'_> {
                     at = at.wrapping_add(fixed.pitch);
                 }
             }
-            for run in self.runs {
-                ahead.turn(v);
+            for run in runs {
+                ahead.turn_unless_idle(v);
                 let (mut weights, mut sums) = ([v.zero(); WIDTH], [v.zero(); WIDTH]);
                 if let Some(filter) = filter {
                     for (tap, weight) in weights.iter_mut().enumerate() {
@@ -226,7 +247,8 @@ impl Stretch<'_> {
                 }
             }
             if let Some(half) = correlating {
-                half.to.store(v, results, [row, column], (block.pixels, block.lanes));
+                let to = half.to.skipping(row * half.row_pitch);
+                to.store(v, results, [position, column], (block.pixels, block.lanes));
             }
         }
     }
@@ -238,6 +260,7 @@ struct Block<'a, V: Vector, const WIDTH: usize, const STRIDE: usize> {
     shape: &'a RunShape,
     first: usize,
     pixels: usize,
+    v: V,
     lanes: Lanes<V>,
     /// Floats from a run's start to the block's first column and the stretch's first channel.
     shift: usize,
@@ -260,6 +283,7 @@ impl<'a, V: Vector, const WIDTH: usize, const STRIDE: usize> Block<'a, V, WIDTH,
             shape,
             first: positions.start * shape.stride,
             pixels: positions.len(),
+            v,
             lanes: v.lanes(V::LANES),
             shift: positions.start * shape.stride * pitch + stretch.channels.start,
             pitch: if WIDTH == 1 { pitch * shape.stride } else { pitch },
@@ -303,17 +327,21 @@ impl<'a, V: Vector, const WIDTH: usize, const STRIDE: usize> Block<'a, V, WIDTH,
         column: usize,
         mut meet: impl FnMut(Floats<V>, usize, usize),
     ) {
-        let start = run.start.wrapping_add(self.shift + column);
+        let mut start = run.start.wrapping_add(self.shift + column);
         let real =
             if self.is_common || WIDTH > 1 { self.real } else { self.real_columns(run.column) };
         // Written out by the macro, so that every index is a constant.
         macro_rules! columns {
             ($($column:literal)+) => {$(
                 if const { $column < Self::COLUMNS } {
+                    // Few enough offsets to stay in registers.
+                    if const { $column % 3 == 0 && $column > 0 } {
+                        start = start.with_addr(self.v.opaque(start.addr().wrapping_add(12 * self.pitch)));
+                    }
                     let bit = 1u32 << $column;
                     if (self.is_common && Self::INNER & bit != 0) || real & bit != 0 {
                         // SAFETY: a real column is a pixel of the run's row, with these lanes.
-                        let x = unsafe { self.lanes.load(start.wrapping_add($column * self.pitch)) };
+                        let x = unsafe { self.lanes.load(start.wrapping_add($column % 3 * self.pitch)) };
                         for tap in 0..WIDTH {
                             let reach = usize::wrapping_sub($column, tap);
                             if reach % STRIDE == 0 && reach / STRIDE < PIXELS {

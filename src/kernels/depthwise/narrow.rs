@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use super::bands::Band;
+use super::bands::{Band, Cut};
 use super::block::PIXELS as BLOCK;
 use super::packing::packed_index;
 use super::sweep::{Correlation, Halves, Sweep};
@@ -99,8 +99,14 @@ impl<'a> Narrow<'a> {
     /// # Safety
     /// The halves are this task's, for these target rows.
     #[inline(always)]
-    pub unsafe fn run<V: Vector>(&self, v: V, mut halves: Halves, targets: Range<usize>) {
-        let Sweep { walks: walks @ [_, columns], geometry, sliding, cut, .. } = self.sweep;
+    pub unsafe fn run<V: Vector>(
+        &self,
+        v: V,
+        cut: &Cut,
+        mut halves: Halves,
+        targets: Range<usize>,
+    ) {
+        let Sweep { walks: walks @ [_, columns], geometry, sliding, .. } = self.sweep;
         let (width, inputs, outputs) = (columns.targets, sliding.channels(), geometry.out_channels);
         // The last blocks load whole periods past the row's end.
         let loaded = ((width * outputs).div_ceil(self.period) + BLOCK) * self.advance;

@@ -1,7 +1,7 @@
 //! Plans a depthwise pass, and cuts it into tasks by rows.
 
-use super::bands::{Band, Cut};
-use super::block::{PIXELS, RunShape};
+use super::bands::{Band, Cut, Passage};
+use super::block::RunShape;
 use super::narrow::Narrow;
 use super::packing::{packed_len, unpack};
 use super::task::Task;
@@ -12,9 +12,6 @@ use crate::kernels::parallel::{self, Split};
 use crate::kernels::partials::Partials;
 use crate::kernels::simd::{Simd, vectorized};
 use crate::kernels::traffic::{Region, Traffic};
-
-/// How far past its own block the micro-kernel prefetches.
-const LEAD_FLOATS: usize = 256;
 
 /// The half of a sweep that writes the target: the window times the filter.
 pub(super) struct Correlation<'a> {
@@ -35,8 +32,6 @@ pub(super) struct Halves<'a> {
     pub correlation: Option<(&'a Correlation<'a>, Writer<'a>)>,
     /// The fixed tensor, and the sums, which are packed as the filter is.
     pub accumulation: Option<(&'a Source<'a>, *mut f32)>,
-    /// The pixels by which the micro-kernel prefetches the fixed tensor, in place of the traffic.
-    pub lead: Option<usize>,
 }
 
 /// The taps of a column phase as runs.
@@ -65,7 +60,6 @@ pub(super) struct Sweep<'a> {
     pub walks: [Walk; 2],
     pub phases: Vec<PhaseRuns>,
     pub sliding: &'a Source<'a>,
-    pub cut: Cut,
     /// Floats in a vector.
     pub lanes: usize,
     simd: Simd,
@@ -84,16 +78,8 @@ impl<'a> Sweep<'a> {
             Some(PhaseRuns::new(&walks[1], phase, first))
         });
         let phases = phases.collect();
-        let (cut, lanes) = (Cut::new(&walks, geometry.out_channels), simd.register_file().0);
-        Self { geometry, walks, phases, sliding, cut, lanes, simd }
-    }
-
-    /// The pixels by which the micro-kernel itself prefetches a fixed tensor that it reads in place.
-    /// So short a lead keeps the lines in the first-level cache.
-    fn lead_of(&self, fixed: &Source) -> Option<usize> {
-        let is_in_order = self.walks[1].target_step == 1 && self.cut.strip >= self.walks[1].targets;
-        (fixed.as_plain().is_some() && is_in_order)
-            .then(|| PIXELS + LEAD_FLOATS.div_ceil(fixed.channels()))
+        let lanes = simd.register_file().0;
+        Self { geometry, walks, phases, sliding, lanes, simd }
     }
 
     /// Starts a block of `traffic`, over which all that `band` touches is prefetched.
@@ -110,9 +96,7 @@ impl<'a> Sweep<'a> {
         };
         traffic.next_block();
         sliding.announce([rows.new_sources(targets), columns.sources_of(positions)], traffic);
-        if let Some((fixed, _)) = halves.accumulation
-            && halves.lead.is_none()
-        {
+        if let Some((fixed, _)) = halves.accumulation {
             fixed.announce(region(self.geometry.out_channels), traffic);
         }
         if let Some((how, writer)) = &halves.correlation {
@@ -124,11 +108,35 @@ impl<'a> Sweep<'a> {
         }
     }
 
+    fn passage(
+        &self,
+        correlation: Option<&(Correlation, Sink)>,
+        fixed: Option<&Source>,
+    ) -> Passage {
+        let is_read_in_place = |source: &Source| {
+            source.as_plain().is_some() && source.channels() == self.geometry.out_channels
+        };
+        match correlation {
+            Some((how, _)) if how.folded > 1 => Passage::Folded,
+            Some((_, sink)) if sink.is_buffered(self.simd) => Passage::InOrder,
+            Some((_, sink)) if !sink.is_direct() => Passage::Tiled,
+            _ if fixed.into_iter().chain([self.sliding]).all(is_read_in_place) => Passage::InPlace,
+            _ => Passage::Tiled,
+        }
+    }
+
     pub fn run(
         &self,
         correlation: Option<(Correlation, Sink)>,
         accumulation: Option<Accumulation>,
     ) -> Sums {
+        let fixed = accumulation.as_ref().map(|accumulation| accumulation.fixed);
+        let narrow = Narrow::new(self, correlation.as_ref().map(|(how, _)| how));
+        let passage = match narrow {
+            Some(_) => Passage::InOrder,
+            None => self.passage(correlation.as_ref(), fixed),
+        };
+        let cut = &Cut::new(&self.walks, self.geometry.out_channels, passage);
         let (simd, geometry, [rows, columns]) = (self.simd, self.geometry, &self.walks);
         let passes = usize::from(correlation.is_some()) + usize::from(accumulation.is_some());
         let floats = passes * (geometry.input_len() + geometry.output_len());
@@ -143,13 +151,12 @@ impl<'a> Sweep<'a> {
         let correlation = correlation.map(|(how, sink)| (how, sink.share(simd, split.parts)));
         let packed_len = packed_len(geometry);
         let mut total = Buffer::scratch(packed_len);
-        let fixed = accumulation.as_ref().map(|accumulation| accumulation.fixed);
         let partials = fixed.map(|_| Partials::new(&mut total[..packed_len], split.parts));
-        let narrow = Narrow::new(self, correlation.as_ref().map(|(how, _)| how));
-        let lead = fixed.filter(|_| narrow.is_none()).and_then(|fixed| self.lead_of(fixed));
         let longest_span = match narrow {
             Some(_) => columns.targets,
-            None => columns.targets_of(&(0..self.cut.stretch)).len(),
+            None if passage == Passage::InOrder => columns.targets_of(&(0..cut.stretch)).len(),
+            // Too long for the writer to buffer, so it takes pixels in any order.
+            None => geometry.input_pixels() + geometry.output_pixels(),
         };
 
         // SAFETY: the rows, and the share of the sums, are each task's alone.
@@ -161,10 +168,10 @@ impl<'a> Sweep<'a> {
                 partials.share(part).write_bytes(0, packed_len);
                 (fixed, partials.share(part))
             });
-            let (halves, targets) = (Halves { correlation, accumulation, lead }, split.range(part));
+            let (halves, targets) = (Halves { correlation, accumulation }, split.range(part));
             match &narrow {
-                Some(narrow) => vectorized!(simd, |v| narrow.run(v, halves, targets)),
-                None => vectorized!(simd, |v| Task::new(self, halves).run(v, targets)),
+                Some(narrow) => vectorized!(simd, |v| narrow.run(v, cut, halves, targets)),
+                None => vectorized!(simd, |v| Task::new(self, cut, halves).run(v, targets)),
             }
         });
         if let (Some(partials), Some(accumulation)) = (partials, accumulation) {

@@ -3,10 +3,10 @@
 //! The stores then drain while the next block is computed, which a sweep of their own would wait for.
 
 use super::sums::Accumulator;
-use super::{Activation, Pixels, Tile};
+use super::{Activation, Finish, Pixels, Tile};
 use crate::kernels::simd::{Floats, LINE, Lanes, Vector};
 
-/// The [finishes](super::Finish) that are common enough to be compiled into every micro-kernel.
+/// The [finishes](Finish) that are common enough to be compiled into every micro-kernel.
 #[derive(Clone, Copy)]
 pub(super) enum Work {
     None,
@@ -14,6 +14,21 @@ pub(super) enum Work {
     HardSwish,
     Silu,
     Moments(*mut Accumulator),
+}
+
+impl Work {
+    #[inline(always)]
+    pub fn of(finish: Finish, sums: *mut Accumulator) -> Option<Self> {
+        match finish {
+            Finish::Activate(Activation::Identity) => Some(Self::None),
+            Finish::Activate(Activation::Relu) => Some(Self::Clamp([0.0, f32::INFINITY])),
+            Finish::Activate(Activation::Relu6) => Some(Self::Clamp([0.0, 6.0])),
+            Finish::Activate(Activation::HardSwish) => Some(Self::HardSwish),
+            Finish::Activate(Activation::Silu) => Some(Self::Silu),
+            Finish::Moments => Some(Self::Moments(sums)),
+            Finish::Activate(_) | Finish::Gradient(..) => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -56,6 +71,13 @@ impl Landing {
             channel: self.channel + column,
             ..self
         }
+    }
+
+    /// The same channels, that many floats further on.
+    #[inline(always)]
+    pub fn skipping(&self, floats: usize) -> Self {
+        let addend = self.addend.map(|addend| addend.from(0, floats));
+        Self { to: self.to.from(0, floats), addend, ..*self }
     }
 
     /// The same memory, whose rows must follow each other with no gaps, cut into rows of `pitch`.

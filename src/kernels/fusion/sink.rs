@@ -1,10 +1,11 @@
 use std::ops::Range;
 
+use super::landing::Work;
 use super::sums::PartialSums;
 use super::{Activation, Pending, Sums, Writer};
 use crate::kernels::parallel::Disjoint;
 use crate::kernels::simd::{LINE, Simd};
-use crate::kernels::stream::{MIN_STREAMED_FLOATS, Stream};
+use crate::kernels::stream::{MIN_BUFFERED_FLOATS, MIN_STREAMED_FLOATS, Stream};
 
 /// The most pixels that one task should sum in 32 bits.
 const PIXELS_PER_SUM: usize = 4096;
@@ -77,6 +78,18 @@ impl<'a> Sink<'a> {
         }
     }
 
+    /// Whether a micro-kernel can [store to it itself](Writer::direct).
+    pub fn is_direct(&self) -> bool {
+        self.destination.is_some() && Work::of(self.finish, std::ptr::null_mut()).is_some()
+    }
+
+    /// Whether it is so large as to be streamed, but only through a buffer that takes spans in order.
+    pub fn is_buffered(&self, simd: Simd) -> bool {
+        self.destination.as_ref().is_some_and(|to| {
+            to.len() >= MIN_BUFFERED_FLOATS && !vectors_are_lines(simd, to.as_ptr(), self.channels)
+        })
+    }
+
     /// Readies the sink for tasks that cut its pixels into `parts`.
     pub fn share(self, simd: Simd, parts: usize) -> SharedSink<'a> {
         let has_sums = !matches!(self.finish, Finish::Activate(_));
@@ -90,6 +103,12 @@ impl<'a> Sink<'a> {
             sums: has_sums.then(|| PartialSums::new(parts, self.channels)),
         }
     }
+}
+
+fn vectors_are_lines(simd: Simd, tensor: *const f32, channels: usize) -> bool {
+    simd.register_file().0 == LINE
+        && channels.is_multiple_of(LINE)
+        && tensor.addr().is_multiple_of(4 * LINE)
 }
 
 pub(crate) struct SharedSink<'a> {
@@ -116,9 +135,7 @@ impl SharedSink<'_> {
     ) -> Writer<'_> {
         let origin = self.destination.as_ref().map_or(std::ptr::null_mut(), |to| to.at(0));
         let stored = if origin.is_null() { 0 } else { self.len };
-        let vectors_are_lines = self.simd.register_file().0 == LINE
-            && self.channels.is_multiple_of(LINE)
-            && origin.addr().is_multiple_of(4 * LINE);
+        let vectors_are_lines = vectors_are_lines(self.simd, origin, self.channels);
         let needs_buffer = !vectors_are_lines && channels.len() == self.channels;
         Writer {
             origin,

@@ -123,6 +123,12 @@ impl<'a> Source<'a> {
         spare
     }
 
+    /// The tensor as a tile, only to be read, if it is plain.
+    #[inline(always)]
+    pub fn in_place(&self) -> Option<Tile> {
+        self.as_plain().map(|_| self.stored())
+    }
+
     #[inline(always)]
     fn stored(&self) -> Tile {
         Tile { start: self.data.as_ptr().cast_mut(), pitch: self.channels }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::landing::Work;
 use super::sums::Accumulator;
-use super::{Activation, Finish, Landing, Pixels, Tile, each_activation};
+use super::{Finish, Landing, Pixels, Tile, each_activation};
 use crate::kernels::simd::{Vector, each_vector, outlined, times};
 use crate::kernels::stream::Stream;
 use crate::kernels::traffic::{Region, Traffic};
@@ -75,16 +75,7 @@ impl Writer<'_> {
     /// it can do in registers.
     #[inline(always)]
     pub fn direct(&self) -> Option<Landing> {
-        let work = match self.finish {
-            _ if self.origin.is_null() => return None,
-            Finish::Activate(Activation::Identity) => Work::None,
-            Finish::Activate(Activation::Relu) => Work::Clamp([0.0, f32::INFINITY]),
-            Finish::Activate(Activation::Relu6) => Work::Clamp([0.0, 6.0]),
-            Finish::Activate(Activation::HardSwish) => Work::HardSwish,
-            Finish::Activate(Activation::Silu) => Work::Silu,
-            Finish::Moments => Work::Moments(self.sums),
-            _ => return None,
-        };
+        let work = Work::of(self.finish, self.sums).filter(|_| !self.origin.is_null())?;
         let rows = |start: *const f32| Tile { start: start.cast_mut(), pitch: self.channels };
         Some(Landing {
             to: rows(self.origin),
