@@ -56,6 +56,9 @@ impl Var {
         let scale = if is_mean { (axes.count as f32).recip() } else { 1.0 };
         let site =
             self.site().with_shape(&[&shape[..reduced.start], &shape[reduced.end..]].concat());
+        if axes.count == 1 && reduced.len() == 1 {
+            return self.viewed(site).described(op, [&self], || Detail::Axes(reduced));
+        }
         // Sums over each image's pixels read pending work, and leave their gradient pending.
         let is_per_image =
             reduced == (1..shape.len().max(1) - 1) && axes.inner > 0 && axes.count > 0;

@@ -1,7 +1,7 @@
 use crate::Var;
 use crate::error::{Result, ensure};
 use crate::geometry::element_count;
-use crate::tape::{Described, Detail};
+use crate::tape::{Described, Detail, Site};
 
 impl Var {
     /// The same elements, in row-major order, under another shape.
@@ -15,18 +15,17 @@ impl Var {
         if shape == self.shape() {
             return Ok(self);
         }
+        self.viewed(self.site().with_shape(shape)).described("reshape", [&self], || Detail::None)
+    }
+
+    /// The same buffer under the shape of `site`, which has as many elements.
+    pub(super) fn viewed(&self, site: Site) -> Result<Var> {
         let (input, node) = self.plain()?;
-        self.tape()
-            .record(
-                self.site().with_shape(shape),
-                input.reshaped(shape),
-                &[node],
-                |gradient, sweep| {
-                    let gradient = sweep.plain(gradient)?;
-                    sweep.add(0, gradient.into())
-                },
-            )
-            .described("reshape", [&self], || Detail::None)
+        let view = input.reshaped(&site.shape);
+        self.tape().record(site, view, &[node], |gradient, sweep| {
+            let gradient = sweep.plain(gradient)?;
+            sweep.add(0, gradient.into())
+        })
     }
 
     /// Joins all axes but the first. Images flatten in NHWC order.

@@ -223,6 +223,16 @@ impl Backward<'_> {
         Ok(())
     }
 
+    /// Whether this op gives `input` all of its gradient, which is then to go through `pending`.
+    pub fn alone_finishes(&self, input: usize, pending: &Arc<Pending>) -> bool {
+        self.would_finish(input)
+            && self.inputs[input].is_some_and(|id| {
+                let through = self.nodes[id].through.as_ref();
+                self.awaited[id].gradient.is_none()
+                    && through.is_some_and(|through| Arc::ptr_eq(&through.pending, pending))
+            })
+    }
+
     /// Whether [`Self::sink_into`] would read the buffer of `input` to finish its gradient.
     pub fn would_finish(&self, input: usize) -> bool {
         self.inputs[input]

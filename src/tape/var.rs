@@ -77,7 +77,7 @@ impl Var {
         Self(Rc::new(Slot { tape: tape.clone(), site, id: Cell::new(0), state: state.into() }))
     }
 
-    pub(super) fn ready(tape: &Tape, site: Site, operand: Operand) -> Self {
+    pub(crate) fn ready(tape: &Tape, site: Site, operand: Operand) -> Self {
         Self::new(tape, site, State::Ready(operand))
     }
 

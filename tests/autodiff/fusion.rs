@@ -109,6 +109,23 @@ fn every_reader_of_pending_work() {
     }
 }
 
+/// A norm and a clamp stay pending through a pool, whether or not the pool alone reads them.
+#[test]
+fn a_max_pool_passes_pending_work_on() {
+    let readers: [fn(Expr) -> Expr; 5] = [
+        |x| x.max_pool(centered(3, 2)).depthwise(3, 1),
+        |x| x.max_pool(centered(3, 1)).max_pool(centered(2, 2)).dense(5, 1, 1),
+        |x| x.max_pool(centered(3, 1)).dense(19, 1, 1) + x,
+        |x| x.depthwise(3, 1) + x.max_pool(centered(3, 1)).depthwise(3, 1),
+        |x| x.max_pool(centered(3, 1)).depthwise(3, 1) + x.depthwise(3, 1),
+    ];
+    for reader in readers {
+        for activation in [Identity, Relu, Relu6, HardSwish] {
+            check(|g| reader(g.x(&[2, 5, 7, 3]).dense(19, 1, 1).norm(Batch).activate(activation)));
+        }
+    }
+}
+
 #[test]
 fn a_max_pool_of_over_256_taps() {
     for size in [16, 17, 19] {
@@ -255,6 +272,21 @@ fn folded_convolutions_in_a_chain() {
     }
 }
 
+/// The pool is summed from bands or from groups of images, and the gate goes into a paired, a plain
+/// or a transposed filter.
+#[test]
+fn squeeze_and_excite_rides_on_a_chain() {
+    for (input, expanded, outputs) in
+        [([1, 61, 59, 9], 77, 40), ([27, 11, 13, 5], 72, 64), ([3, 35, 31, 4], 131, 2)]
+    {
+        check_in(Mode::Infer, 0, |g| {
+            let wide = g.constant(&input).dense(expanded, 1, 1).norm(Batch).activate(Silu);
+            let wide = excite(wide.depthwise(3, 1).norm(Batch).activate(Silu));
+            wide.dense(outputs, 1, 1).norm(Batch).activate(HardSwish)
+        });
+    }
+}
+
 #[test]
 fn rows_so_wide_that_they_are_cut_into_strips() {
     for (size, stride) in [(3, 1), (5, 2)] {
@@ -281,6 +313,7 @@ fn streamed_through_depthwise() {
 #[test]
 fn streamed_through_pools_and_residuals() {
     check(|g| stem(g, 33).max_pool(centered(3, 2)));
+    check(|g| stem(g, 32).max_pool(centered(3, 2)).depthwise(3, 1).norm(Batch));
     for mode in [Mode::Train, Mode::Infer] {
         check_in(mode, 0, |g| {
             let x = stem(g, 24);

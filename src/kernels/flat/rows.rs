@@ -18,20 +18,22 @@ pub(super) fn spread(simd: Simd, values: &[f32], len: usize, usage: Use, to: &mu
     if let Use::AddedTo(full) | Use::Times(full) = usage {
         assert_eq!(full.len(), to.len());
     }
-    let picks: [f32; LINE] = std::array::from_fn(|lane| f32::from_bits((lane / len) as u32));
+    // The row of each float in a vector's worth of rows, which are `len` whole vectors.
+    let mut picks = vec![0.0; simd.register_file().0.min(values.len()) * len];
+    for (row, picks) in (0..).zip(picks.chunks_exact_mut(len)) {
+        picks.fill(f32::from_bits(row));
+    }
     let tasks = parallel::task_count(0, 2 * to.len());
     parallel::for_each_part(to, LINE * len, tasks, |range, to| {
         let values = &values[range.start / len..range.end / len];
         vectorized!(simd, |v| {
-            let (picks, usage, len, first) = (v.read(&picks, v.zero()), usage, len, range.start);
-            let (group, to) = ((v.width() / len).max(1), to.as_mut_ptr());
-            for rows in pieces(0..values.len(), group) {
-                let value = match values[rows.clone()] {
-                    [value] => v.splat(value),
-                    ref several => v.permute(v.read(several, v.zero()), picks),
-                };
+            let (picks, usage, len, first, to) =
+                (picks.as_ptr(), usage, len, range.start, to.as_mut_ptr());
+            for rows in pieces(0..values.len(), v.width()) {
+                let (several, start) = (v.read(&values[rows.clone()], v.zero()), rows.start * len);
                 // SAFETY: the rows are in this task's part, and a full tensor is as long as `to`.
-                each_vector!(v, rows.start * len..rows.end * len, |at, lanes| unsafe {
+                each_vector!(v, 0..rows.len() * len, |at, lanes| unsafe {
+                    let (value, at) = (v.permute(several, lanes.load(picks.add(at))), start + at);
                     let result = match usage {
                         Use::Scaled(scale) => value * v.splat(scale),
                         Use::AddedTo(full) => lanes.load(full.as_ptr().add(first + at)) + value,

@@ -47,6 +47,11 @@ macro_rules! each_activation {
 pub(crate) use each_activation;
 
 impl Activation {
+    /// Whether it passes some range of values on as they are, and is flat outside it.
+    pub(crate) fn only_clamps(self) -> bool {
+        matches!(self, Self::Identity | Self::Relu | Self::Relu6)
+    }
+
     #[inline(always)]
     pub(crate) fn apply<V: Vector>(self, x: Floats<V>) -> Floats<V> {
         match self {

@@ -6,7 +6,7 @@
 
 use super::{each_group, offset_bytes, offsets_len};
 use crate::geometry::Geometry;
-use crate::kernels::fusion::{Sink, Sums, Tile, padded_pitch};
+use crate::kernels::fusion::{Landing, Sink, Sums, Tile, padded_pitch};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split, pieces};
 use crate::kernels::simd::{Simd, Vector, outlined, vectorized};
@@ -63,26 +63,20 @@ pub(crate) fn argmax_grad(
                     // SAFETY: the walks yield real output pixels, the tile holds a block, and the
                     // blocks follow each other through this task's rows.
                     unsafe {
-                        if are_bytes {
-                            route::<_, true>(
-                                v,
-                                [output_grad, offsets],
-                                reads,
-                                (tile, channels),
-                                traffic,
-                            );
-                        } else {
-                            route::<_, false>(
-                                v,
-                                [output_grad, offsets],
-                                reads,
-                                (tile, channels),
-                                traffic,
-                            );
-                        }
-                        let span = first + block.start..first + block.end;
+                        let (span, from) =
+                            (first + block.start..first + block.end, [output_grad, offsets]);
                         writer.open(v, span.clone());
-                        writer.put(v, tile, span.into(), 0..channels, traffic);
+                        let direct =
+                            writer.direct().map(|landing| landing.of(span.clone().into(), 0));
+                        let to = (&direct.unwrap_or(tile.into()), channels);
+                        if are_bytes {
+                            route::<_, true>(v, from, reads, to, traffic);
+                        } else {
+                            route::<_, false>(v, from, reads, to, traffic);
+                        }
+                        if direct.is_none() {
+                            writer.put(v, tile, span.into(), 0..channels, traffic);
+                        }
                     }
                 }
             }
@@ -96,16 +90,16 @@ pub(crate) fn argmax_grad(
 /// A window that covers a pixel, along one axis: its share of the tap's index and of the output's.
 type Read = (i32, usize);
 
-/// Fills a row of `tile` for each list of column reads.
+/// Fills a row of `to` for each list of column reads.
 ///
 /// # Safety
-/// The reads are real output pixels, and the tile has these rows of whole vectors.
+/// The reads are real output pixels, and the landing has these rows.
 #[inline(always)]
 unsafe fn route<V: Vector, const ARE_BYTES: bool>(
     v: V,
     [output_grad, offsets]: [&[f32]; 2],
     (rows, columns): (&[Read], &[Vec<Read>]),
-    (tile, channels): (Tile, usize),
+    (to, channels): (&Landing, usize),
     traffic: &mut Traffic,
 ) {
     let mut ahead = traffic.lookahead(columns.len() * channels.div_ceil(V::LANES), 1);
@@ -129,10 +123,10 @@ unsafe fn route<V: Vector, const ARE_BYTES: bool>(
                         }
                     }
                 }
-                for (vector, sum) in sums.into_iter().enumerate() {
+                for _ in 0..VECTORS {
                     ahead.turn(v);
-                    sum.store(tile.at(pixel, channel + vector * V::LANES));
                 }
+                to.store(v, [sums], [pixel, channel], (1, lanes));
             })
         }
     )

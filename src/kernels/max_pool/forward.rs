@@ -6,10 +6,10 @@ use std::ops::Range;
 
 use super::{each_group, offset_bytes, offsets_len};
 use crate::geometry::{Geometry, Walk};
-use crate::kernels::fusion::{Rows, Sink, Source, Writer};
+use crate::kernels::fusion::{PerChannel, Rows, Sink, Source, Writer};
 use crate::kernels::parallel::{self, Disjoint, Split, pieces};
-use crate::kernels::simd::{Floats, Lanes, Simd, Vector, vectorized};
-use crate::kernels::stream::Stream;
+use crate::kernels::simd::{Floats, LINE, Lanes, Simd, Vector, vectorized};
+use crate::kernels::stream::{MIN_STREAMED_FLOATS, Stream};
 use crate::kernels::traffic::{Lookahead, Region, Traffic};
 
 /// The form in which the winners are saved.
@@ -40,17 +40,26 @@ struct Tap {
     code: f32,
 }
 
+/// How a window's winner is chosen.
+#[derive(Clone, Copy)]
+pub(crate) struct Contest<'a> {
+    pub propagates_nans: bool,
+    /// In a channel where this is negative, the lowest value wins.
+    pub signs: Option<&'a PerChannel>,
+}
+
 pub(crate) fn forward(
     simd: Simd,
     geometry: &Geometry,
     input: &Source,
-    propagate_nans: bool,
+    contest: Contest,
     output: &mut [f32],
     argmax: Argmax,
 ) {
     let channels = geometry.in_channels;
     assert_eq!((input.pixels(), input.channels()), (geometry.input_pixels(), channels));
     assert_eq!(output.len(), geometry.output_len());
+    assert!(contest.signs.is_none_or(|signs| signs.len() == channels));
     let (form, saved): (Form, &mut [f32]) = match argmax {
         Argmax::None => (Form::None, &mut []),
         Argmax::Offsets(offsets) => {
@@ -64,6 +73,11 @@ pub(crate) fn forward(
         }
     };
     let streamed = if matches!(form, Form::Flat { .. }) { saved.len() } else { 0 };
+    let lanes = simd.register_file().0;
+    let are_lines = 2 * lanes >= LINE
+        && channels.is_multiple_of(lanes)
+        && saved.as_ptr().addr().is_multiple_of(4 * LINE);
+    let streams = are_lines && streamed >= MIN_STREAMED_FLOATS;
     let saved = Disjoint::new(saved);
     let tasks =
         parallel::task_count(4 * output.len() * geometry.taps(), input.len() + output.len());
@@ -82,8 +96,11 @@ pub(crate) fn forward(
             traffic: Traffic::new(),
             form,
             saved: saved.at(0),
-            stream: Stream::new(saved.at(0), streamed, 2 * BLOCK * channels),
-            propagate_nans,
+            streams,
+            stream: (!streams)
+                .then(|| Stream::new(saved.at(0), streamed, 2 * BLOCK * channels))
+                .flatten(),
+            contest,
         };
         // SAFETY: the rows are this task's alone, in the output and in the argmax.
         vectorized!(simd, |v| unsafe { task.run(v, rows) });
@@ -102,8 +119,10 @@ struct Task<'a> {
     form: Form,
     /// Where element 0 of the argmax is, or would be, written.
     saved: *mut f32,
+    /// Whether its indices go past the caches from registers, or else the buffer that takes them there.
+    streams: bool,
     stream: Option<Stream>,
-    propagate_nans: bool,
+    contest: Contest<'a>,
 }
 
 impl Task<'_> {
@@ -163,8 +182,8 @@ impl Task<'_> {
             self.writer.close(v);
             if let Some(mut stream) = self.stream {
                 stream.open(v, 0..0);
-                v.fence();
             }
+            v.fence();
         }
     }
 
@@ -205,12 +224,12 @@ impl Task<'_> {
         let skipped =
             if form == (Form::Flat { include_batch: true }) { image * rows.input } else { 0 };
         let base = (skipped * columns.input + first_column) * channels;
-        let propagate_nans = self.propagate_nans;
+        let (contest, streams) = (self.contest, self.streams);
         each_group!(v, channels, |channel, lanes, VECTORS| {
             // SAFETY: the promise of the caller, and the lengths that `forward` checked.
             unsafe {
                 let (best, codes) =
-                    search::<V, VECTORS>(v, taps, shift + channel, lanes, propagate_nans, ahead);
+                    search::<V, VECTORS>(v, taps, [shift, channel], lanes, contest, ahead);
                 for (vector, (best, code)) in best.into_iter().zip(codes).enumerate() {
                     let channel = channel + vector * V::LANES;
                     let at = pixel * channels + channel;
@@ -223,6 +242,7 @@ impl Task<'_> {
                             code,
                             base + channel,
                             saved.cast::<i64>().wrapping_add(at),
+                            streams,
                         ),
                     }
                 }
@@ -231,18 +251,26 @@ impl Task<'_> {
     }
 }
 
-/// For each vector from `offset` on: the largest value at the taps, and the first tap that has it.
+/// For each vector from `channel` on: the winning value `shift` floats past the taps, and the first
+/// tap that has it.
 #[inline(always)]
 unsafe fn search<V: Vector, const VECTORS: usize>(
     v: V,
     taps: &[Tap],
-    offset: usize,
+    [shift, channel]: [usize; 2],
     lanes: Lanes<V>,
-    propagate_nans: bool,
+    Contest { propagates_nans, signs }: Contest,
     ahead: &mut Lookahead,
 ) -> ([Floats<V>; VECTORS], [Floats<V>; VECTORS]) {
     let (mut best, mut codes) =
         ([v.splat(f32::NEG_INFINITY); VECTORS], [v.splat(taps[0].code); VECTORS]);
+    let (offset, mut flips) = (shift + channel, [v.zero(); VECTORS]);
+    if let Some(signs) = signs {
+        for (vector, flip) in flips.iter_mut().enumerate() {
+            // SAFETY: there is a sign for each channel.
+            *flip = unsafe { signs.load(v, channel + vector * V::LANES) }.sign_bit();
+        }
+    }
     // A NaN survives any arithmetic.
     let mut witness = v.zero();
     for tap in taps {
@@ -250,6 +278,7 @@ unsafe fn search<V: Vector, const VECTORS: usize>(
         for vector in 0..VECTORS {
             // SAFETY: the caller's taps are real pixels with these lanes.
             let value = unsafe { lanes.load(tap.start.add(offset + vector * V::LANES)) };
+            let value = value.xor(flips[vector]);
             ahead.turn(v);
             codes[vector] = code.when(best[vector].lt(value), codes[vector]);
             best[vector] = best[vector].raised_to(value);
@@ -257,7 +286,10 @@ unsafe fn search<V: Vector, const VECTORS: usize>(
         }
         witness = witness + seen;
     }
-    if propagate_nans && witness.has_nan() {
+    for vector in 0..VECTORS {
+        best[vector] = best[vector].xor(flips[vector]);
+    }
+    if propagates_nans && witness.has_nan() {
         for tap in taps.iter().rev() {
             for vector in 0..VECTORS {
                 // SAFETY: as above.

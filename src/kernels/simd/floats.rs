@@ -88,6 +88,17 @@ impl<V: Vector> Floats<V> {
         self.v.i32().eq(self.raw.reinterpret_cast(), self.v.i32().splat(bits))
     }
 
+    /// Zero, with this value's sign.
+    #[inline(always)]
+    pub fn sign_bit(self) -> Self {
+        self.v.wrap(self.v.f32().and(self.raw, self.v.splat(-0.0).raw))
+    }
+
+    #[inline(always)]
+    pub fn xor(self, other: Self) -> Self {
+        self.v.wrap(self.v.f32().xor(self.raw, other.raw))
+    }
+
     /// A NaN stays.
     #[inline(always)]
     pub fn clamp(self, low: f32, high: f32) -> Self {

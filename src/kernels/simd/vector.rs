@@ -268,18 +268,28 @@ impl<V: Vector> Lanes<V> {
         unsafe { self.copy(&bytes, to) }
     }
 
-    /// Stores `first + lane + bits` for each lane's bits.
+    /// Stores `first + lane + bits` for each lane's bits, past the caches if `streams`.
     ///
     /// # Safety
-    /// `to` is valid for `count` indices.
+    /// `to` is valid for `count` indices. If it streams, those are all lanes, as for [`Vector::stream`].
     #[inline(always)]
-    pub unsafe fn store_indices(self, value: Floats<V>, first: usize, to: *mut i64) {
+    pub unsafe fn store_indices(self, value: Floats<V>, first: usize, to: *mut i64, streams: bool) {
         let (words, mut indices) = (value.raw.to_array(), [0; LINE]);
         for lane in 0..V::LANES {
             indices[lane] = (first + lane) as i64 + i64::from(words[lane].to_bits());
         }
         // SAFETY: the caller's promise.
-        unsafe { self.copy(&indices, to) }
+        unsafe {
+            if !streams {
+                return self.copy(&indices, to);
+            }
+            for half in [0, V::LANES] {
+                self.v.stream(
+                    self.v.load(indices.as_ptr().cast::<f32>().add(half)),
+                    to.cast::<f32>().add(half),
+                );
+            }
+        }
     }
 
     /// A whole vector's worth is copied with a constant length, which makes it one store.
