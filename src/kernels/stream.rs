@@ -12,7 +12,7 @@ use super::simd::{LINE, Vector, outlined};
 /// Outputs of at least this many floats would be evicted before anything read them.
 pub(crate) const MIN_STREAMED_FLOATS: usize = 1 << 20;
 /// The buffer costs a copy, so it takes a larger output than streaming from registers does.
-pub(crate) const MIN_BUFFERED_FLOATS: usize = 2 * MIN_STREAMED_FLOATS;
+const MIN_BUFFERED_FLOATS: usize = 2 * MIN_STREAMED_FLOATS;
 /// A longer span would push the kernel's operands out of the first-level cache.
 const MAX_SPAN_FLOATS: usize = 8 << 10;
 

@@ -162,3 +162,20 @@ fn gradients_follow_an_argmax_from_outside_the_window() -> mobigrad::Result<()> 
     }
     Ok(())
 }
+
+/// One image is shared among threads by rows, which must not lose an index that leaves its window.
+#[test]
+fn a_stray_argmax_in_a_large_image() -> mobigrad::Result<()> {
+    let (input, mut dice) = ([1, 120, 90, 24], Dice::new(6));
+    let op = MaxPool::new(3).stride(2);
+    let (output, found) = op.forward(narrow(&dice.noise(input)).view())?;
+    let (dy, last) = (dice.noise(output.dim()), output.len() - 1);
+    for (place, index) in [(0, 120 * 90 * 24 - 1), (last, 0), (last / 2, 7)] {
+        let (mut argmax, mut dx) = (found.clone(), Array4::zeros(input));
+        argmax.as_slice_mut().unwrap()[place] = index;
+        argmax.iter().zip(&dy).for_each(|(&at, dy)| dx.as_slice_mut().unwrap()[at as usize] += dy);
+        let run = || vec![op.argmax_grad(input, narrow(&dy).view(), argmax.view()).unwrap()];
+        assert_close(place, &at_any_thread_count(place, run)[0], &dx, [1e-6, 1.0]);
+    }
+    Ok(())
+}

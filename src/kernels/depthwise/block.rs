@@ -42,7 +42,7 @@ pub(super) struct RunShape {
 impl RunShape {
     /// The widths and strides that have a kernel. Any other window is cut into single taps.
     pub fn has_kernel(width: usize, stride: usize) -> bool {
-        matches!((width, stride), (2, 1) | (3 | 5 | 7, 1 | 2))
+        matches!((width, stride), (2 | 4, 1) | (3 | 5 | 7, 1 | 2))
     }
 }
 
@@ -106,7 +106,7 @@ impl Stretch<'_> {
         // any stride as a longer pitch.
         macro_rules! each_shape {
             ($correlating:expr, $accumulating:expr) => {
-                each_shape!($correlating, $accumulating, 3 1, 3 2, 5 1, 5 2, 7 1, 7 2, 2 1)
+                each_shape!($correlating, $accumulating, 3 1, 3 2, 5 1, 5 2, 7 1, 7 2, 2 1, 4 1)
             };
             ($correlating:expr, $accumulating:expr, $($width:literal $stride:literal),*) => {{
                 let traffic = &mut *traffic;
@@ -125,7 +125,7 @@ impl Stretch<'_> {
                 && let (Some(first), Some(second), 1) =
                     (correlating, accumulating, self.shape.stride)
             {
-                return each_shape!(Some(first), Some(second), 3 1, 5 1, 7 1, 2 1);
+                return each_shape!(Some(first), Some(second), 3 1, 5 1, 7 1, 2 1, 4 1);
             }
             if let Some(half) = accumulating {
                 each_shape!(None, Some(half));

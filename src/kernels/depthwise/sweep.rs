@@ -13,6 +13,9 @@ use crate::kernels::partials::Partials;
 use crate::kernels::simd::{Simd, vectorized};
 use crate::kernels::traffic::{Region, Traffic};
 
+/// A smaller output gains more from stacks of rows than from streaming through a buffer.
+const MIN_IN_ORDER_FLOATS: usize = 6 << 20;
+
 /// The half of a sweep that writes the target: the window times the filter.
 pub(super) struct Correlation<'a> {
     pub packed: &'a [f32],
@@ -116,9 +119,12 @@ impl<'a> Sweep<'a> {
         let is_read_in_place = |source: &Source| {
             source.as_plain().is_some() && source.channels() == self.geometry.out_channels
         };
+        let ([rows, columns], geometry) = (&self.walks, self.geometry);
+        let is_huge = geometry.batch * rows.targets * columns.targets * geometry.out_channels
+            >= MIN_IN_ORDER_FLOATS;
         match correlation {
             Some((how, _)) if how.folded > 1 => Passage::Folded,
-            Some((_, sink)) if sink.is_buffered(self.simd) => Passage::InOrder,
+            Some((_, sink)) if is_huge && sink.needs_buffer(self.simd) => Passage::InOrder,
             Some((_, sink)) if !sink.is_direct() => Passage::Tiled,
             _ if fixed.into_iter().chain([self.sliding]).all(is_read_in_place) => Passage::InPlace,
             _ => Passage::Tiled,

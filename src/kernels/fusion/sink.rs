@@ -5,7 +5,7 @@ use super::sums::PartialSums;
 use super::{Activation, Pending, Sums, Writer};
 use crate::kernels::parallel::Disjoint;
 use crate::kernels::simd::{LINE, Simd};
-use crate::kernels::stream::{MIN_BUFFERED_FLOATS, MIN_STREAMED_FLOATS, Stream};
+use crate::kernels::stream::{MIN_STREAMED_FLOATS, Stream};
 
 /// The most pixels that one task should sum in 32 bits.
 const PIXELS_PER_SUM: usize = 4096;
@@ -83,11 +83,11 @@ impl<'a> Sink<'a> {
         self.destination.is_some() && Work::of(self.finish, std::ptr::null_mut()).is_some()
     }
 
-    /// Whether it is so large as to be streamed, but only through a buffer that takes spans in order.
-    pub fn is_buffered(&self, simd: Simd) -> bool {
-        self.destination.as_ref().is_some_and(|to| {
-            to.len() >= MIN_BUFFERED_FLOATS && !vectors_are_lines(simd, to.as_ptr(), self.channels)
-        })
+    /// Whether it could be streamed only through a buffer, which takes its spans in order.
+    pub fn needs_buffer(&self, simd: Simd) -> bool {
+        self.destination
+            .as_ref()
+            .is_some_and(|to| !vectors_are_lines(simd, to.as_ptr(), self.channels))
     }
 
     /// Readies the sink for tasks that cut its pixels into `parts`.

@@ -1,10 +1,11 @@
 //! The gradients from a caller's flat argmax, each index of which is checked.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crate::error::{Result, invalid};
 use crate::geometry::Geometry;
-use crate::kernels::parallel::{self, pieces};
+use crate::kernels::parallel::{self, by_image, pieces};
 use crate::kernels::simd::{LINE, Simd, Vector, vectorized};
 
 /// A flat argmax with the sizes that give it meaning.
@@ -75,43 +76,91 @@ pub(crate) fn flat_argmax_grad(
 ) -> Result<()> {
     assert_eq!((output_grad.len(), input_grad.len()), (argmax.len(), geometry.input_len()));
     let indices = Indices::new(geometry, argmax, include_batch);
-    let (inputs, outputs) = (indices.inputs_per_image, indices.outputs_per_image);
-    let tasks = parallel::task_count(32 * argmax.len(), input_grad.len());
-    let lead = geometry.rows.window * geometry.columns.input * geometry.in_channels;
-    let per_chunk = (CHUNK * inputs).div_ceil(outputs).div_ceil(LINE);
-    parallel::for_each_part(input_grad, inputs, tasks, |range, images| {
-        vectorized!(simd, |v| {
-            for (image, to) in (range.start / inputs..).zip(images.chunks_exact_mut(inputs)) {
-                let (base, mut zeroed) = (indices.base(image), lead.min(inputs));
-                to[..zeroed].fill(0.0);
-                for places in pieces(image * outputs..(image + 1) * outputs, CHUNK) {
-                    for line in (0..CHUNK).step_by(LINE / 2) {
-                        v.prefetch(
-                            argmax.as_ptr().wrapping_add(places.start + AHEAD + line).cast(),
-                        );
-                        v.prefetch(output_grad.as_ptr().wrapping_add(places.start + AHEAD + line));
-                    }
-                    for line in to[zeroed..].chunks_exact_mut(LINE).take(per_chunk) {
-                        v.prefetch(line.as_ptr().wrapping_add(4 * AHEAD));
-                        line.fill(0.0);
-                        zeroed += LINE;
-                    }
-                    let gradients = &output_grad[places.clone()];
-                    let done = scatter(&argmax[places.clone()], base, gradients, &mut to[..zeroed]);
-                    for place in places.skip(done) {
-                        let Some(element) = indices.element(place, base) else { return };
-                        if element >= zeroed {
-                            to[zeroed..=element].fill(0.0);
-                            zeroed = element + 1;
-                        }
-                        to[element] += output_grad[place];
-                    }
-                }
-                to[zeroed..].fill(0.0);
+    let (tasks, height) =
+        (parallel::task_count(32 * argmax.len(), input_grad.len()), geometry.rows.input);
+    let row_len = indices.inputs_per_image / height;
+    let mut scatter_all = |grain: usize, tasks: usize| {
+        let has_strays = AtomicBool::new(false);
+        parallel::for_each_part(input_grad, grain * row_len, tasks, |range, mut to| {
+            for (image, rows) in by_image(range.start / row_len..range.end / row_len, height) {
+                let to = to.split_off_mut(..rows.len() * row_len).expect("the part has these rows");
+                let band = Band { geometry, indices: &indices, image, rows };
+                let is_whole = vectorized!(simd, |v| band.scatter(v, output_grad, to));
+                has_strays.fetch_or(!is_whole, Relaxed);
             }
-        })
-    });
+        });
+        !has_strays.into_inner()
+    };
+    // Each sum has the same order in a band as in a whole image, so the cut may follow the threads.
+    let threads = rayon::current_num_threads().min(tasks);
+    let is_even = geometry.batch.is_multiple_of(threads) || geometry.batch > 4 * threads;
+    // Windows on the edge of a band take the slow way, on both its sides.
+    let is_tall = geometry.batch * height >= 4 * threads * geometry.rows.window;
+    if is_even || !is_tall || !scatter_all(1, threads) {
+        scatter_all(height, tasks);
+    }
     indices.verdict()
+}
+
+/// Some input rows of one image.
+struct Band<'a> {
+    geometry: &'a Geometry,
+    indices: &'a Indices<'a>,
+    image: usize,
+    rows: Range<usize>,
+}
+
+impl Band<'_> {
+    /// Writes its gradient from the windows that reach it. It gives up at an index that lies outside
+    /// both itself and its window's rows, which no other band would find.
+    #[inline(always)]
+    fn scatter<V: Vector>(&self, v: V, output_grad: &[f32], to: &mut [f32]) -> bool {
+        let Self { geometry: Geometry { rows, .. }, indices, image, .. } = *self;
+        let (argmax, inputs, outputs) =
+            (indices.argmax, indices.inputs_per_image, indices.outputs_per_image);
+        let (row_len, output_row_len) = (inputs / rows.input, outputs / rows.output);
+        let first_window = (self.rows.start + rows.pad_before + 1)
+            .saturating_sub(rows.window)
+            .div_ceil(rows.stride);
+        let windows =
+            first_window..(self.rows.end + rows.pad_before).div_ceil(rows.stride).min(rows.output);
+        let place_of = |window: usize| image * outputs + window * output_row_len;
+        let (base, first) = (indices.base(image), self.rows.start * row_len);
+        let per_chunk = (CHUNK * inputs).div_ceil(outputs).div_ceil(LINE);
+        let mut zeroed = (rows.window * row_len).min(to.len());
+        to[..zeroed].fill(0.0);
+        for places in pieces(place_of(windows.start)..place_of(windows.end), CHUNK) {
+            for line in (0..CHUNK).step_by(LINE / 2) {
+                v.prefetch(argmax.as_ptr().wrapping_add(places.start + AHEAD + line).cast());
+                v.prefetch(output_grad.as_ptr().wrapping_add(places.start + AHEAD + line));
+            }
+            for line in to[zeroed..].chunks_exact_mut(LINE).take(per_chunk) {
+                v.prefetch(line.as_ptr().wrapping_add(4 * AHEAD));
+                line.fill(0.0);
+                zeroed += LINE;
+            }
+            let gradients = &output_grad[places.clone()];
+            let done =
+                scatter(&argmax[places.clone()], base + first as u64, gradients, &mut to[..zeroed]);
+            for place in places.skip(done) {
+                let Some(element) = indices.element(place, base) else { return false };
+                let Some(own) = element.checked_sub(first).filter(|&own| own < to.len()) else {
+                    let reached = rows.covered((place - place_of(0)) / output_row_len);
+                    if !(reached.start * row_len..reached.end * row_len).contains(&element) {
+                        return false;
+                    }
+                    continue;
+                };
+                if own >= zeroed {
+                    to[zeroed..=own].fill(0.0);
+                    zeroed = own + 1;
+                }
+                to[own] += output_grad[place];
+            }
+        }
+        to[zeroed..].fill(0.0);
+        true
+    }
 }
 
 /// Adds gradients in order until an index is outside `to`, and returns how many it added.
