@@ -8,6 +8,9 @@ use crate::kernels::Simd;
 use crate::kernels::memory::{Buffer, Pool};
 use crate::kernels::transpose::transposed;
 
+/// An op copies several shapes, and those of images need no allocation.
+pub(crate) type Shape = smallvec::SmallVec<[usize; 4]>;
+
 /// A contiguous array of `f32`. Clones share their elements.
 ///
 /// An owned `ndarray` array in standard layout becomes a tensor without a copy, and
@@ -15,7 +18,7 @@ use crate::kernels::transpose::transposed;
 /// `images.view().permuted_axes([0, 2, 3, 1])`, which costs one vectorised transposition.
 #[derive(Clone)]
 pub struct Tensor {
-    shape: Vec<usize>,
+    shape: Shape,
     storage: Arc<Storage>,
 }
 
@@ -30,13 +33,13 @@ impl Tensor {
     pub fn new(shape: &[usize], values: Vec<f32>) -> Result<Self> {
         let (len, given) = (element_count(shape)?, values.len());
         ensure!(len == given, "shape {shape:?} has {len} elements, and {given} were given");
-        Ok(Self { shape: shape.to_vec(), storage: Arc::new(Storage::Owned(values, 0)) })
+        Ok(Self { shape: shape.into(), storage: Arc::new(Storage::Owned(values, 0)) })
     }
 
     /// A tensor with arbitrary elements, or none at all if the pool is simulated.
     pub(crate) fn from_pool(pool: &Pool, shape: &[usize]) -> Result<Self> {
         let storage = Storage::Pooled(pool.take(element_count(shape)?)?);
-        Ok(Self { shape: shape.to_vec(), storage: Arc::new(storage) })
+        Ok(Self { shape: shape.into(), storage: Arc::new(storage) })
     }
 
     /// The size of each axis.
@@ -81,7 +84,8 @@ impl Tensor {
     /// The elements as an array, copied first if a clone shares them.
     pub fn view_mut(&mut self) -> ArrayViewMutD<'_, f32> {
         let shape = self.shape.clone();
-        ArrayViewMutD::from_shape(shape, self.as_mut_slice()).expect("the shape fits the elements")
+        ArrayViewMutD::from_shape(&shape[..], self.as_mut_slice())
+            .expect("the shape fits the elements")
     }
 
     /// A copy of the elements.
@@ -92,7 +96,7 @@ impl Tensor {
     /// The same elements under a shape of the same size.
     pub(crate) fn reshaped(self, shape: &[usize]) -> Self {
         assert_eq!(self.len(), shape.iter().product::<usize>());
-        Self { shape: shape.to_vec(), ..self }
+        Self { shape: shape.into(), ..self }
     }
 }
 
@@ -101,7 +105,7 @@ impl<D: Dimension> From<Array<f32, D>> for Tensor {
         if !array.is_standard_layout() {
             return array.view().into();
         }
-        let (shape, len) = (array.shape().to_vec(), array.len());
+        let (shape, len) = (array.shape().into(), array.len());
         let (mut values, offset) = array.into_raw_vec_and_offset();
         let offset = offset.unwrap_or(0);
         values.truncate(offset + len);
@@ -124,7 +128,7 @@ impl<D: Dimension> From<ArrayView<'_, f32, D>> for Tensor {
             return view.as_standard_layout().into_owned().into();
         };
         let storage = Storage::Owned(transposed(simd, values, size), 0);
-        Self { shape: view.shape().to_vec(), storage: Arc::new(storage) }
+        Self { shape: view.shape().into(), storage: Arc::new(storage) }
     }
 }
 

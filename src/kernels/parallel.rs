@@ -46,7 +46,7 @@ impl Split {
 /// tasks get longer as well as more numerous. Small work gets one task, and skips the pool.
 pub(crate) fn task_count(multiply_adds: usize, floats_moved: usize) -> usize {
     let cycles = multiply_adds / 32 + floats_moved / 4;
-    1 << (cycles / 1500).isqrt().clamp(1, 64).ilog2()
+    1 << (cycles / 4500).isqrt().clamp(1, 64).ilog2()
 }
 
 /// `range` in consecutive pieces of at most `size`.

@@ -125,7 +125,7 @@ impl Var {
         let geometry = filter.geometry;
         let mut unit = Unit::convolving(&self)?;
         unit.filter = Some(filter);
-        self.tape().defer(Site { layer, shape }, unit).described(
+        self.tape().defer(Site { layer, shape: shape.into() }, unit).described(
             op,
             [&self, weights].into_iter().chain(bias),
             || Detail::Window(geometry),

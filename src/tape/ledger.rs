@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::cost::Cost;
+use crate::tensor::Shape;
 
 /// The part of a step that some work belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -183,7 +184,7 @@ impl Ledger {
 #[derive(Clone, Default)]
 pub(crate) struct Site {
     pub layer: Arc<str>,
-    pub shape: Vec<usize>,
+    pub shape: Shape,
 }
 
 impl Site {
@@ -193,7 +194,7 @@ impl Site {
 
     /// A site in the same layer.
     pub fn with_shape(&self, shape: &[usize]) -> Self {
-        Self { layer: self.layer.clone(), shape: shape.to_vec() }
+        Self { layer: self.layer.clone(), shape: shape.into() }
     }
 }
 

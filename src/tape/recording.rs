@@ -111,7 +111,7 @@ impl Tape {
             values => values,
         }?;
         snapshot.value = None;
-        let site = Site { layer: snapshot.layer.clone(), shape: tensor.shape().to_vec() };
+        let site = Site { layer: snapshot.layer.clone(), shape: tensor.shape().into() };
         let node = if may_have_gradient && !snapshot.frozen && self.records() {
             let rule = Rule::Leaf(parameter.clone());
             Some(self.push(Node { site: site.clone(), inputs: Vec::new(), through: None, rule })?)

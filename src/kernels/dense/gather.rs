@@ -139,11 +139,11 @@ pub(super) fn gather(
     let parts = sink.parts_for(tasks.min(1 << (patches.units / shortest).max(1).ilog2()));
     let split = Split::in_grains(patches.units, blocking.grain, parts);
     // Each slice stages the pixels again. They change no sum's order, so they may follow the threads.
-    let slices = weights.panels.slices(tasks.min(4 * rayon::current_num_threads()) / parts);
+    let slices = weights.panels.slices(tasks.min(2 * rayon::current_num_threads()) / parts);
     let sink = sink.share(simd, split.parts);
 
     parallel::for_each(split.parts * slices.len(), &|task| {
-        let (part, panels) = (task % split.parts, &slices[task / split.parts]);
+        let (part, panels) = (task / slices.len(), &slices[task % slices.len()]);
         let units = split.range(part);
         let (blocking, inputs) = (blocking.evened(units.len()), 0..source.channels());
         let longest = blocking.block * patches.unit_pixels;

@@ -27,7 +27,7 @@ impl Panels {
         let (lanes, registers) = simd.register_file();
         let vectors = columns.div_ceil(lanes);
         let widest = match registers {
-            32.. if vectors == 4 => 4,
+            32.. if vectors % 4 == 0 && vectors % 3 != 0 => 4,
             32.. => 3,
             // A panel of one vector has too few sums in flight, and an odd count can avoid one.
             _ => 2 + vectors % 2,
