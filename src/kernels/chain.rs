@@ -12,7 +12,6 @@ use super::flat;
 use super::fusion::{Activation, Finish, Sink, Source};
 use super::memory::Buffer;
 use super::parallel::{self, Disjoint, Split, by_image, pieces};
-use super::simd::Simd;
 use crate::geometry::{Connectivity, Geometry};
 
 /// Floats in the widest tensor of a band.
@@ -46,6 +45,13 @@ pub(crate) fn gates_filter(geometry: &Geometry) -> bool {
         && geometry.filter_len() <= MAX_FILTER_FLOATS
 }
 
+/// Whether the sums over its output's rows are better taken band by band than by a sweep of their own.
+pub(crate) fn sums_rows(geometry: &Geometry) -> bool {
+    geometry.output_len() >= MIN_TENSOR_FLOATS
+        && geometry.filter_len() <= MAX_FILTER_FLOATS
+        && geometry.rows.always_meets_input()
+}
+
 /// The tensors that a chain reads and writes.
 pub(crate) struct Ends<'a> {
     pub input: &'a [f32],
@@ -54,7 +60,7 @@ pub(crate) struct Ends<'a> {
     /// Added before the last link's activation.
     pub residual: Option<&'a [f32]>,
     pub output: &'a mut [f32],
-    /// The sum of each channel over each row of the output.
+    /// The sum of each channel over each row of the output, if the last link [`sums_rows`].
     pub row_sums: Option<&'a mut [f32]>,
 }
 
@@ -67,11 +73,10 @@ pub(crate) fn run(links: &[Link], Ends { input, gate, residual, output, row_sums
     assert!(row_sums.as_ref().is_none_or(|sums| sums.len() == batch * height * channels));
     let kept = if row_sums.is_some() { links } else { inner };
     let widest = kept.iter().map(|link| link.geometry.output_len() / batch).max().unwrap_or(1);
-    let band = BAND_FLOATS >> 10 << 10;
-    let images = if gate.is_some() { 1 } else { (band / widest).max(1) };
-    let rows = (band * height / widest).max(1);
+    let images = if gate.is_some() { 1 } else { (BAND_FLOATS / widest).max(1) };
+    let rows = (BAND_FLOATS * height / widest).max(1);
     // No sum crosses a cut, so this one may follow the thread count without changing a bit.
-    let parts = (batch * height / 112).max(batch / images / 1).clamp(1, 64);
+    let parts = (batch * height / 112).max(batch / images).clamp(1, 64);
     let parts = parts.next_multiple_of(rayon::current_num_threads());
     let grain = if rows >= height && batch >= parts { height } else { 1 };
     let (split, output) = (Split::in_grains(batch * height, grain, parts), Disjoint::new(output));
@@ -89,7 +94,8 @@ pub(crate) fn run(links: &[Link], Ends { input, gate, residual, output, row_sums
                 task.compute(inner.len(), &images, rows, residual, band);
                 if let Some(sums) = &row_sums {
                     let sums = sums.part(own.start * channels..own.end * channels);
-                    sum_rows(last.filter.simd(), band, channels, sums);
+                    let layout = [last.geometry.columns.output, channels];
+                    flat::fold(last.filter.simd(), band, layout, 1.0, sums);
                 }
             }
         };
@@ -103,12 +109,6 @@ pub(crate) fn run(links: &[Link], Ends { input, gate, residual, output, row_sums
             pieces(within, size).for_each(|rows| compute(image..image + 1, rows));
         }
     });
-}
-
-/// The order of each sum is the same in any band.
-fn sum_rows(simd: Simd, band: &[f32], channels: usize, sums: &mut [f32]) {
-    let layout = [band.len() / sums.len(), channels];
-    flat::fold(simd, band, layout, 1.0, sums);
 }
 
 fn output_row_len(link: &Link) -> usize {

@@ -18,7 +18,14 @@ pub(crate) struct PackedFilter {
     pub(super) weights: Buffer,
     pub(super) bias: Option<PerChannel>,
     simd: Simd,
-    shape: ([usize; 4], Connectivity),
+    layout: Layout,
+}
+
+/// All that the packing depends on: the filter's shape, its kernels, and its columns' dilation.
+type Layout = ([usize; 4], Connectivity, usize);
+
+fn layout(geometry: &Geometry) -> Layout {
+    (geometry.filter_shape(), family(geometry), geometry.columns.dilation)
 }
 
 impl PackedFilter {
@@ -36,7 +43,7 @@ impl PackedFilter {
             Connectivity::Dense => dense::pack(simd, geometry, filter, scale),
             Connectivity::Depthwise => depthwise::pack(simd, geometry, filter, scale),
         };
-        Self { weights, bias, simd, shape: (geometry.filter_shape(), family(geometry)) }
+        Self { weights, bias, simd, layout: layout(geometry) }
     }
 
     /// The filter of a dense 1x1 convolution with each input channel multiplied by its `gate`.
@@ -46,7 +53,7 @@ impl PackedFilter {
     }
 
     pub fn fits(&self, simd: Simd, geometry: &Geometry) -> bool {
-        (self.simd, self.shape) == (simd, (geometry.filter_shape(), family(geometry)))
+        (self.simd, self.layout) == (simd, layout(geometry))
     }
 
     pub fn simd(&self) -> Simd {

@@ -27,7 +27,7 @@ pub trait Module {
     /// The number of learned values, frozen or not.
     fn parameter_count(&self) -> usize {
         let learned = self.parameters().into_iter().filter(Parameter::is_learned);
-        learned.map(|parameter| len_of(&parameter)).fold(0, usize::saturating_add)
+        learned.map(|parameter| parameter.len()).fold(0, usize::saturating_add)
     }
 
     /// The parameters under `path`, such as `blocks.2`. They are a module too.
@@ -171,11 +171,6 @@ macro_rules! pointers {
 
 pointers!(Box<T>, std::sync::Arc<T>, &T);
 
-/// It saturates, because a shape is checked only when it gets values.
-fn len_of(parameter: &Parameter) -> usize {
-    parameter.shape().iter().fold(1, |len, &size| len.saturating_mul(size))
-}
-
 /// Each parameter under the first of its paths.
 fn distinct(module: &(impl Module + ?Sized)) -> impl Iterator<Item = (String, Parameter)> {
     let mut seen = HashSet::new();
@@ -201,7 +196,8 @@ impl Runtime {
             return Ok(());
         }
         // A small model then neither clears a huge page nor wakes the threads.
-        let len = parameters.iter().map(len_of).fold(0, usize::saturating_add).min(16 << 20);
+        let len =
+            parameters.iter().map(Parameter::len).fold(0, usize::saturating_add).min(16 << 20);
         let pool = Pool::new(4 * len + 64 * parameters.len());
         let tasks = if parallel::task_count(0, 8 * len) > 1 { parameters.len() } else { 1 };
         let mut results: Vec<_> =

@@ -146,6 +146,11 @@ impl Parameter {
         self.state().frozen = frozen;
     }
 
+    /// The number of its elements. It saturates, because a shape is checked only when it gets values.
+    pub(crate) fn len(&self) -> usize {
+        self.shape().iter().fold(1, |len, &size| len.saturating_mul(size))
+    }
+
     pub(crate) fn layout(&self) -> FileLayout {
         self.0.layout
     }

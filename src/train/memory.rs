@@ -55,9 +55,12 @@ fn step_bytes(model: &dyn Layer, shape: &[usize], settings: &Settings, ranks: us
     if let Err(Error::OutOfMemory { bytes }) = trace() {
         return bytes as u64;
     }
-    let len = |parameter: &Parameter| parameter.shape().iter().product::<usize>();
-    let changing: usize =
-        model.parameters().iter().filter(|parameter| !parameter.is_frozen()).map(len).sum();
+    let changing: usize = model
+        .parameters()
+        .iter()
+        .filter(|parameter| !parameter.is_frozen())
+        .map(Parameter::len)
+        .sum();
     // Two moments, the best weights, and the average. A checkpoint is assembled from those and the weights.
     let kept = 3 + usize::from(settings.average.is_some());
     let buckets = if ranks > 1 { 2 } else { 0 };

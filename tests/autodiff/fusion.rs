@@ -285,6 +285,18 @@ fn squeeze_and_excite_rides_on_a_chain() {
             wide.dense(outputs, 1, 1).norm(Batch).activate(HardSwish)
         });
     }
+    check_in(Mode::Infer, 0, |g| g.constant(&[2, 45, 41, 3]).linear(72, true).global_avg_pool());
+}
+
+/// A filter is packed once for inference, in a way that depends on its dilation.
+#[test]
+fn a_folded_filter_serves_two_dilations() {
+    check_in(Mode::Infer, 0, |g| {
+        let (x, shared) = (g.constant(&[2, 7, 9, 3]), [g.x(&[3, 3, 3, 8]), g.x(&[8])]);
+        let window = Window::new(3).padding(Padding::Same);
+        x.convolve_with(false, &shared, window.dilation(2))
+            + x.convolve_with(false, &shared, window)
+    });
 }
 
 #[test]

@@ -198,6 +198,16 @@ fn few_channels_at_any_width() {
     }
 }
 
+/// Narrow panels take the depth in pairs, and an odd run ends in a single step.
+#[test]
+fn every_width_of_panel_at_odd_and_even_depths() {
+    for outputs in (1..=136).filter(|outputs| outputs % 4 < 2) {
+        dense([1, 3, 5, 3], outputs, 3, 1).check();
+        dense([1, 3, 3, 17 + outputs % 3], outputs, 1, 1).check();
+        dense([1, 5, 4, outputs], 5, 3, 2).check();
+    }
+}
+
 /// The lanes run along the input channels here.
 #[test]
 fn few_outputs_of_many_inputs() {

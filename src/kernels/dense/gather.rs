@@ -136,7 +136,9 @@ pub(super) fn gather(
         parallel::task_count(multiply_adds, source.len() + pixels * columns + depth * columns);
     let blocking = Blocking::new(patches, weights.panels, mean_depth, source.channels() + columns);
     let shortest = blocking.for_matrix(patches, depth * columns).block;
-    let parts = sink.parts_for(tasks.min(1 << (patches.units / shortest).max(1).ilog2()));
+    // One panel cannot be sliced, so it takes shorter parts.
+    let fewest = if weights.panels.columns.len() == 1 { 4 } else { 1 };
+    let parts = sink.parts_for(tasks.min(1 << (patches.units / shortest).max(fewest).ilog2()));
     let split = Split::in_grains(patches.units, blocking.grain, parts);
     // Each slice stages the pixels again. They change no sum's order, so they may follow the threads.
     let slices = weights.panels.slices(tasks.min(2 * rayon::current_num_threads()) / parts);

@@ -73,6 +73,8 @@ impl Panels {
     }
 }
 
+/// # Safety
+/// Both panels have this depth.
 #[inline(always)]
 unsafe fn interleave<V: Vector>(v: V, from: Right, [depth, run]: Depth, to: Right) {
     let (mut at, mut row, mut run_end) = (to.start.cast_mut(), 0, run);

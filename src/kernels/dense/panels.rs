@@ -37,6 +37,7 @@ impl Panels {
         Self { columns: panels, first_paired: columns, lanes }
     }
 
+    /// For one that is, where narrow panels at the end are paired.
     pub fn new(simd: Simd, columns: usize) -> Self {
         let lanes = simd.register_file().0;
         let (vectors, ends_in_half) = (columns.div_ceil(lanes), (columns - 1) % lanes < lanes / 2);

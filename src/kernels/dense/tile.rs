@@ -5,7 +5,7 @@
 
 use super::pairs::add_pairs;
 use crate::kernels::fusion::Landing;
-use crate::kernels::simd::{Floats, LINE, Vector, outlined};
+use crate::kernels::simd::{Floats, LINE, Vector, opaque, outlined};
 use crate::kernels::traffic::Traffic;
 
 /// About the prefetch slots in a product of this many multiply-adds.
@@ -89,8 +89,7 @@ const fn has_tile<V: Vector>(form: u8, rows: usize, vectors: usize) -> bool {
         form::PAIRED => vectors < 4,
         _ => true,
     };
-    is_needed
-        && if V::REGISTERS >= 32 { true } else { rows < 8 && vectors < 4 && rows * vectors <= 12 }
+    is_needed && (V::REGISTERS >= 32 || rows < 8 && vectors < 4 && rows * vectors <= 12)
 }
 
 /// Goes on from row `first` while there are rows for a tile, and returns the row after them. A tile
@@ -104,16 +103,13 @@ unsafe fn multiply_tiles<V: Vector, const FORM: u8, const ROWS: usize, const VEC
     (to, width): (&Landing, usize),
     traffic: &mut Traffic,
 ) -> usize {
-    let (tiles, depth, run) = ((left.rows.len() - first + 1) / ROWS, left.depth, left.run);
+    let (tiles, depth) = ((left.rows.len() - first + 1) / ROWS, left.depth);
     // A turn of the loop is four steps, and a step takes this much of the depth.
     let (slots, stride) =
         (1 + ROWS * VECTORS * V::LANES / (24 * LINE), if FORM == form::PAIRED { 2 } else { 1 });
-    let turns = match FORM {
-        form::ANY => depth.len() / 4,
-        _ if run == depth.len() => run / (4 * stride),
-        _ => depth.len() / run * (run / (4 * stride)),
-    };
-    let mut ahead = traffic.lookahead(tiles * turns, 4 * slots);
+    let run = if FORM == form::ANY { depth.len() } else { left.run };
+    let runs = if run == depth.len() { 1 } else { depth.len() / run };
+    let mut ahead = traffic.lookahead(tiles * runs * (run / (4 * stride)).max(1), 4 * slots);
     for _ in 0..tiles {
         let is_whole = first + ROWS <= left.rows.len();
         let mut rows = [left.start; ROWS];
@@ -170,21 +166,24 @@ unsafe fn multiply_tiles<V: Vector, const FORM: u8, const ROWS: usize, const VEC
                     }
                 };
             }
-            let (mut done, run) = (0, if FORM == form::ANY { depth.len() } else { run });
+            let mut done = 0;
             while done < depth.len() {
                 let mut index = if FORM == form::ANY { 0 } else { *depth.get_unchecked(done) };
                 let end = index + run;
+                if run < 4 * stride {
+                    ahead.turn(v);
+                }
                 while index + 4 * stride <= end {
                     step!(index, stride, 0..slots);
                     step!(index + stride, stride, slots..2 * slots);
                     step!(index + 2 * stride, stride, 2 * slots..3 * slots);
                     step!(index + 3 * stride, stride, 3 * slots..4 * slots);
                     ahead.advance();
-                    index = v.opaque(index + 4 * stride);
+                    index = opaque(index + 4 * stride);
                 }
                 while index + stride <= end {
                     step!(index, stride, 0..0);
-                    index = v.opaque(index + stride);
+                    index = opaque(index + stride);
                 }
                 if FORM == form::PAIRED && index < end {
                     step!(index, 1, 0..0);

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use crate::kernels::fusion::{Landing, PerChannel, Tile};
 use crate::kernels::parallel::pieces;
-use crate::kernels::simd::{Floats, LINE, Lanes, Vector, outlined};
+use crate::kernels::simd::{Floats, LINE, Lanes, Vector, opaque, outlined};
 use crate::kernels::traffic::{Lookahead, Traffic};
 
 /// Pixels in a block. MobileNet's widths are multiples of it.
@@ -146,7 +146,7 @@ impl Stretch<'_> {
     ) {
         let (halves, width) = ((correlating, accumulating), self.channels.len());
         for positions in pieces(self.positions.clone(), PIXELS) {
-            let row = positions.start - self.positions.start;
+            let position = positions.start - self.positions.start;
             let (block, mut column) = (Block::<V, WIDTH, STRIDE>::new(v, self, positions), 0);
             // SAFETY: the promise of `run`'s caller.
             unsafe {
@@ -155,19 +155,19 @@ impl Stretch<'_> {
                 {
                     let lanes = v.lanes(if V::FREE_MASKS { width - column } else { V::LANES });
                     let block = Block { is_common: true, pixels: PIXELS, lanes, ..block };
-                    self.run_rows(v, block, [row, column], halves, traffic);
+                    self.run_rows(v, block, [position, column], halves, traffic);
                     column += V::LANES;
                 }
                 while column < width {
                     let block = Block { is_common: false, lanes: v.lanes(width - column), ..block };
-                    self.run_rows(v, block, [row, column], halves, traffic);
+                    self.run_rows(v, block, [position, column], halves, traffic);
                     column += V::LANES;
                 }
             }
         }
     }
 
-    /// `place` is the block's first position and channel within the stretch.
+    /// `position` and `column` are the block's place in the stretch.
     #[inline(always)]
     unsafe fn run_rows<V: Vector, const WIDTH: usize, const STRIDE: usize>(
         &self,
@@ -260,7 +260,6 @@ struct Block<'a, V: Vector, const WIDTH: usize, const STRIDE: usize> {
     shape: &'a RunShape,
     first: usize,
     pixels: usize,
-    v: V,
     lanes: Lanes<V>,
     /// Floats from a run's start to the block's first column and the stretch's first channel.
     shift: usize,
@@ -283,7 +282,6 @@ impl<'a, V: Vector, const WIDTH: usize, const STRIDE: usize> Block<'a, V, WIDTH,
             shape,
             first: positions.start * shape.stride,
             pixels: positions.len(),
-            v,
             lanes: v.lanes(V::LANES),
             shift: positions.start * shape.stride * pitch + stretch.channels.start,
             pitch: if WIDTH == 1 { pitch * shape.stride } else { pitch },
@@ -336,7 +334,7 @@ impl<'a, V: Vector, const WIDTH: usize, const STRIDE: usize> Block<'a, V, WIDTH,
                 if const { $column < Self::COLUMNS } {
                     // Few enough offsets to stay in registers.
                     if const { $column % 3 == 0 && $column > 0 } {
-                        start = start.with_addr(self.v.opaque(start.addr().wrapping_add(12 * self.pitch)));
+                        start = start.wrapping_add(3 * self.pitch).map_addr(opaque);
                     }
                     let bit = 1u32 << $column;
                     if (self.is_common && Self::INNER & bit != 0) || real & bit != 0 {

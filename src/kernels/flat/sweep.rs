@@ -22,6 +22,9 @@ const SMALL_IMAGE: usize = 16 * LINE;
 /// The most runs that are summed in one chain.
 const LONGEST_SUM: usize = 512;
 
+/// Floats between a load and the prefetch that goes with it.
+const AHEAD: usize = 64 * LINE;
+
 /// The operands of a formula, and the places for its value and for the sums of its terms.
 pub(super) struct Sweep<'a, const FULL: usize, const SHORT: usize, const SUMS: usize> {
     axes: Axes,
@@ -84,6 +87,10 @@ impl<const FULL: usize, const SHORT: usize, const SUMS: usize> Block<FULL, SHORT
             each_vector!(v, 0..period.min(end - start), |at, lanes| unsafe {
                 let (mut values, mut factors) = ([v.zero(); FULL], [v.zero(); SHORT]);
                 for (value, from) in values.iter_mut().zip(full) {
+                    // A plain copy is no faster for it.
+                    if SUMS > 0 {
+                        v.prefetch(from.wrapping_add(start + at + AHEAD));
+                    }
                     *value = lanes.load(from.add(start + at));
                 }
                 for (factor, from) in factors.iter_mut().zip(short) {

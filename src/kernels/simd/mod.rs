@@ -115,6 +115,15 @@ macro_rules! times {
 
 pub(crate) use {each_vector, outlined, times, vectorized};
 
+/// `index`, as a value that the compiler knows nothing of. It then forms a loop's addresses from this
+/// one, where it would keep each in a register of its own, of which x86 has too few.
+#[inline(always)]
+pub(crate) fn opaque(index: usize) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    let index = x86::opaque(index);
+    index
+}
+
 impl Simd {
     /// Every path that this CPU has, slowest first.
     pub fn available() -> Vec<Self> {

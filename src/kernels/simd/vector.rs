@@ -39,18 +39,6 @@ pub(crate) trait Vector: Isa {
         value
     }
 
-    /// `index`, as a value that the compiler knows nothing of. It then keeps one index for a loop's
-    /// addresses, where it would step each of them on its own and run out of registers.
-    #[inline(always)]
-    fn opaque(self, #[allow(unused_mut)] mut index: usize) -> usize {
-        // SAFETY: there is no instruction.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::asm!("/* {} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags))
-        };
-        index
-    }
-
     /// Hints that the line at any address will be read soon.
     #[inline(always)]
     fn prefetch(self, at: *const f32) {

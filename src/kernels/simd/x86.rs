@@ -20,6 +20,13 @@ fn with_avx512<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
+#[inline(always)]
+pub(super) fn opaque(mut index: usize) -> usize {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags)) };
+    index
+}
+
 /// The methods that differ between the instruction sets only in names.
 macro_rules! common {
     ($with:ident, $feature:literal, $register:ident, [$floats:ty, $integers:ty], $stream:ident,

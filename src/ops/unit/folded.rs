@@ -16,9 +16,6 @@ use crate::ops::convolution::Filter;
 use crate::tape::{Job, Operand, Pass, Site, Snapshot};
 use crate::{Tape, Tensor, Var};
 
-/// A smaller output is still in cache when a pool reads it.
-const MIN_SUMMED_FLOATS: usize = 256 << 10;
-
 /// Where a unit leaves the sums over the rows of its output, as `[batch, rows, channels]`.
 pub(in crate::ops) type RowSums = Rc<Cell<Option<Tensor>>>;
 
@@ -49,11 +46,12 @@ impl Unit {
     pub fn ask_for_row_sums(output: &Var) -> RowSums {
         let sums = RowSums::default();
         output.amend_deferred(|unit: &mut Self| {
-            let is_banded = |geometry: &Geometry| {
-                geometry.output_len() >= MIN_SUMMED_FLOATS && geometry.rows.always_meets_input()
+            // A linear layer's geometry has no rows, whatever its input has.
+            let suits = |geometry: &Geometry| {
+                geometry.output_shape() == output.shape() && chain::sums_rows(geometry)
             };
             if unit.folds()
-                && is_banded(&unit.folded_filter().geometry)
+                && suits(&unit.folded_filter().geometry)
                 && unit.operand().value.is_plain()
             {
                 unit.row_sums = Some(sums.clone());

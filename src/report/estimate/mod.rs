@@ -123,7 +123,7 @@ impl Trace {
         );
         runtime.initialize(model)?;
         let graph = Step::training(&runtime, model, input)?.trace()?;
-        let held: u64 = model.parameters().iter().map(|parameter| len(parameter.shape())).sum();
+        let held: u64 = model.parameters().iter().map(|parameter| parameter.len() as u64).sum();
         // SGD keeps a momentum for each trained value.
         let floats = len(&input) + held + trained_count(model) as u64;
         let peak_bytes = runtime.peak_bytes() as u64 + 4 * floats + PROCESS_BYTES;
