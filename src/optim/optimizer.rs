@@ -1,4 +1,5 @@
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use crate::error::{Result, ensure};
 use crate::kernels::memory::Pool;
@@ -16,8 +17,9 @@ pub struct Optimizer {
     learning_rate: f32,
     weight_decay: f32,
     factor: f32,
-    groups: HashMap<usize, (Parameter, Group)>,
-    states: HashMap<usize, State>,
+    /// Both go by the parameters' ids, in whose order a step visits them.
+    groups: BTreeMap<usize, (Parameter, Group)>,
+    states: BTreeMap<usize, State>,
     pool: Pool,
 }
 
@@ -67,7 +69,7 @@ impl Optimizer {
     }
 
     fn new(method: Method, learning_rate: f32) -> Self {
-        let (groups, states, pool) = (HashMap::new(), HashMap::new(), Pool::new(64 << 20));
+        let (groups, states, pool) = (BTreeMap::new(), BTreeMap::new(), Pool::new(64 << 20));
         Self { method, learning_rate, weight_decay: 0.0, factor: 1.0, groups, states, pool }
     }
 
@@ -111,34 +113,33 @@ impl Optimizer {
     }
 
     fn update(&mut self, simd: crate::kernels::Simd, gradients: &Gradients) -> Result<()> {
-        let mut updates = Vec::new();
-        for (parameter, gradient) in
-            gradients.iter().filter(|(parameter, _)| !parameter.is_frozen())
-        {
-            let steps = self.state(parameter)?.steps + 1;
-            updates.push((parameter, gradient, self.rule(parameter, steps)?));
-        }
+        let mut changing: Vec<_> =
+            gradients.iter().filter(|(parameter, _)| !parameter.is_frozen()).collect();
         // Every optimizer locks parameters in the same order.
-        updates.sort_unstable_by_key(|(parameter, ..)| parameter.id());
-        let mut guards: Vec<_> = updates.iter().map(|(parameter, ..)| parameter.state()).collect();
-        let mut states: HashMap<_, _> = self.states.iter_mut().collect();
-        let mut segments = Vec::new();
-        for (&(parameter, gradient, rule), guard) in updates.iter().zip(&mut guards) {
-            let state = states.remove(&parameter.id()).expect("made above");
+        changing.sort_unstable_by_key(|(parameter, _)| parameter.id());
+        let mut rules = Vec::with_capacity(changing.len());
+        for (parameter, _) in &changing {
+            let steps = self.state(parameter)?.steps + 1;
+            rules.push(self.rule(parameter, steps)?);
+        }
+        let mut guards: Vec<_> = changing.iter().map(|(parameter, _)| parameter.state()).collect();
+        let (mut states, mut segments) =
+            (self.states.iter_mut(), Vec::with_capacity(changing.len()));
+        for (((parameter, gradient), rule), guard) in
+            changing.into_iter().zip(rules).zip(&mut guards)
+        {
+            let (_, state) = states.find(|(id, _)| **id == parameter.id()).expect("made above");
             state.steps += 1;
-            let mut moments: Vec<_> = state
-                .moments
-                .iter_mut()
-                .map(|moment| moment.as_mut_slice().chunks_mut(SEGMENT_LEN))
-                .collect();
+            let mut moments = state.moments.iter_mut().map(Tensor::as_mut_slice);
+            let mut moments =
+                [(); 2].map(|()| moments.next().unwrap_or_default().chunks_mut(SEGMENT_LEN));
             let runs = guard
                 .values_mut()?
                 .chunks_mut(SEGMENT_LEN)
                 .zip(gradient.as_slice().chunks(SEGMENT_LEN));
             segments.extend(runs.map(|(weights, gradient)| {
-                let [first, second] = [0, 1].map(|index| {
-                    moments.get_mut(index).and_then(Iterator::next).unwrap_or_default()
-                });
+                let [first, second] =
+                    moments.each_mut().map(|runs| runs.next().unwrap_or_default());
                 Segment { rule, weights, gradient, first, second }
             }));
         }
@@ -148,17 +149,18 @@ impl Optimizer {
 
     /// The state of `parameter`, which starts as zeros.
     pub(crate) fn state(&mut self, parameter: &Parameter) -> Result<&mut State> {
-        if !self.states.contains_key(&parameter.id()) {
-            let zeros = |_| {
-                let mut moment = Tensor::from_pool(&self.pool, parameter.shape())?;
-                moment.as_mut_slice().fill(0.0);
-                Ok(moment)
-            };
-            let moments = (0..self.moment_count()).map(zeros).collect::<Result<_>>()?;
-            self.states
-                .insert(parameter.id(), State { _parameter: parameter.clone(), steps: 0, moments });
-        }
-        Ok(self.states.get_mut(&parameter.id()).expect("just made"))
+        let count = self.moment_count();
+        let place = match self.states.entry(parameter.id()) {
+            Entry::Occupied(state) => return Ok(state.into_mut()),
+            Entry::Vacant(place) => place,
+        };
+        let zeros = |_| {
+            let mut moment = Tensor::from_pool(&self.pool, parameter.shape())?;
+            moment.as_mut_slice().fill(0.0);
+            Ok(moment)
+        };
+        let moments = (0..count).map(zeros).collect::<Result<_>>()?;
+        Ok(place.insert(State { _parameter: parameter.clone(), steps: 0, moments }))
     }
 
     fn rule(&self, parameter: &Parameter, step: u64) -> Result<Rule> {

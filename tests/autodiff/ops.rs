@@ -4,6 +4,7 @@ use mobigrad::geometry::{Padding, Window};
 use mobigrad::kernels::Simd;
 use mobigrad::ndarray::{arr1, arr2};
 use mobigrad::nn::Activation::{self, *};
+use mobigrad::ops::RunningStatistics;
 use mobigrad::{Mode, Result, Runtime};
 
 use crate::oracle::{Norm, centered, check, check_in};
@@ -183,4 +184,18 @@ fn an_empty_batch() {
             (x * x.squeeze() + x).concat(&[x]).global_avg_pool().linear(4, true).sum()
         });
     }
+}
+
+/// A norm whose scale is zero makes all values tie, so the first of the window gets the gradient.
+#[test]
+fn a_max_pool_after_a_zero_scale_takes_the_first() -> Result<()> {
+    let tape = Runtime::new(0).train();
+    let statistics = RunningStatistics::new(1);
+    Runtime::new(0).initialize(&statistics)?;
+    let images = tape.input(arr1(&[-1.0, 1.0, 1.0, -1.0])).reshape(&[1, 2, 2, 1])?;
+    let [scale, shift] = [tape.variable(arr1(&[0.0]))?, tape.variable(arr1(&[1.0]))?];
+    let pooled = images.batch_norm(&scale, &shift, &statistics)?.max_pool2d(Window::new(2))?;
+    let gradient = pooled.sum()?.backward()?.of(&scale).unwrap().as_slice()[0];
+    assert!((gradient + 1.0).abs() < 1e-4, "{gradient}");
+    Ok(())
 }
