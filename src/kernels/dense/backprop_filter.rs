@@ -115,7 +115,7 @@ pub fn backprop_filter(
     let affordable = (operands / OPERANDS_PER_PARTIAL / destination.len()).max(1);
     let parts = tasks.min(1 << affordable.ilog2()).max(geometry.output_pixels() >> 16);
     let parts = input_grad.as_ref().map_or(parts, |grad| grad.sink.parts_for(parts));
-    let row_panels = Panels::new(simd, depth);
+    let row_panels = Panels::new(simd, [outputs, depth]);
     // Slices change no sum's order, so their number may follow the thread count.
     let busy = tasks.min(2 * rayon::current_num_threads()).div_ceil(parts);
     let slice_count = busy.min(1 << (depth / MIN_SLICE_ROWS).max(1).ilog2());

@@ -33,7 +33,7 @@ pub fn backprop_input(
             })
             .unwrap_or_else(|sink| sink),
     };
-    let panels = &Panels::new(simd, shape[2]);
+    let panels = &Panels::new(simd, [geometry.taps() * geometry.out_channels, shape[2]]);
     let transposed = Transposed::new(simd, geometry, (&filter, shape), &walks, panels);
     let patches = if geometry.is_pointwise() {
         Patches::pixels(output_grad, geometry.out_channels, true)

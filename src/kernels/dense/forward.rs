@@ -24,7 +24,7 @@ pub fn pack(simd: Simd, geometry: &Geometry, filter: &[f32], scale: Option<&PerC
         }
         return packed;
     }
-    let panels = Panels::new(simd, width);
+    let panels = Panels::new(simd, [depth, width]);
     let depths = depths_of(&geometry.forward_walks(), geometry.in_channels);
     panels.pack(simd, &depths, |to| copy_panels(simd, (filter, scale), &panels, to))
 }
@@ -74,7 +74,7 @@ pub fn gated(simd: Simd, geometry: &Geometry, packed: &[f32], factors: &[f32]) -
         axes.multiply(simd, &packed[..depth * outputs], factors, &mut gated[..depth * outputs]);
         return gated;
     }
-    let panels = Panels::new(simd, outputs);
+    let panels = Panels::new(simd, [depth, outputs]);
     panels.pack(simd, &[[depth; 2]], |gated| {
         for columns in &panels.columns {
             let panel = panels.packed(packed.as_ptr(), depth, columns);
@@ -92,10 +92,11 @@ pub fn forward(geometry: &Geometry, input: &Source, filter: &PackedFilter, outpu
     } else {
         Patches::windows(input, geometry.batch, geometry.forward_walks())
     };
-    let panels = &Panels::new(filter.simd(), geometry.out_channels);
+    let depth = geometry.taps() * geometry.in_channels;
+    let panels = &Panels::new(filter.simd(), [depth, geometry.out_channels]);
     let run =
         dots::suits_forward(filter.simd(), geometry.filter_shape()).then_some(geometry.in_channels);
-    let packed = (&filter.weights[..], geometry.taps() * geometry.in_channels);
+    let packed = (&filter.weights[..], depth);
     let weights = Weights { bias: filter.bias.as_ref(), ..Weights::new(panels, packed, run) };
     gather(filter.simd(), &patches, input, weights, output)
 }

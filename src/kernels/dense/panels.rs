@@ -38,13 +38,13 @@ impl Panels {
     }
 
     /// For one that is, where narrow panels at the end are paired.
-    pub fn new(simd: Simd, columns: usize) -> Self {
+    pub fn new(simd: Simd, [depth, columns]: [usize; 2]) -> Self {
         let lanes = simd.register_file().0;
         let (vectors, ends_in_half) = (columns.div_ceil(lanes), (columns - 1) % lanes < lanes / 2);
-        // Past a few vectors, half of one is not worth a second copy of the panel.
+        // Past a few vectors, or for a few steps, half a vector is not worth adding up the pairs.
         let paired = match vectors {
             1 => 0,
-            2..=8 if ends_in_half => (vectors - 2) * lanes,
+            2..=8 if ends_in_half && depth >= LINE => (vectors - 2) * lanes,
             _ => return Self::unpaired(simd, columns),
         };
         let mut panels = Self::unpaired(simd, paired);
