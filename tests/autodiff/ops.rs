@@ -199,3 +199,24 @@ fn a_max_pool_after_a_zero_scale_takes_the_first() -> Result<()> {
     assert!((gradient + 1.0).abs() < 1e-4, "{gradient}");
     Ok(())
 }
+
+/// Moments are summed around a pivot, which a bright corner must not pull far from the mean.
+#[test]
+fn a_variance_survives_a_few_outlying_first_pixels() -> Result<()> {
+    let value = |pixel: usize| if pixel < 8 { 77.7 } else { (pixel as f32).sin() / 3.0 };
+    let values: Vec<f32> = (0..4000).map(value).collect();
+    let exact = arr1(&values).mapv(f64::from);
+    let expected = (exact[0] - exact.mean().unwrap()) / (exact.var(0.0) + 1e-5).sqrt();
+    for simd in Simd::available() {
+        let (runtime, statistics) = (Runtime::new(0).simd(simd), RunningStatistics::new(16));
+        runtime.initialize(&statistics)?;
+        let tape = runtime.train();
+        let [ones, zeros] = [1.0, 0.0].map(|value| tape.input(arr1(&[value; 16])));
+        let matrix = ones.clone().reshape(&[1, 16])?;
+        let copies = tape.input(arr1(&values)).reshape(&[4000, 1])?.linear(&matrix, None)?;
+        let normed = copies.batch_norm(&ones, &zeros, &statistics)?.tensor()?;
+        let error = (f64::from(normed.as_slice()[0]) / expected - 1.0).abs();
+        assert!(error < 5e-6, "{error} on {simd:?}");
+    }
+    Ok(())
+}

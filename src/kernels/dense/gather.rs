@@ -10,7 +10,7 @@ use super::panels::{MAX_WIDTH, Panels, ROW_GRAIN};
 use super::patches::{Patches, Targets, Windows};
 use super::steps::Blocking;
 use super::tile::{Left, form, multiply, slots_in};
-use crate::kernels::fusion::{PerChannel, Sink, Source, Sums, Tile, Writer};
+use crate::kernels::fusion::{Landing, PerChannel, Sink, Source, Sums, Tile, Writer};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split, pieces};
 use crate::kernels::simd::{Simd, Vector, vectorized};
@@ -76,8 +76,9 @@ impl<'a> Weights<'a> {
             for columns in &self.panels.columns[panels.clone()] {
                 let mut right = self.panels.packed(self.packed.as_ptr(), depth, columns);
                 let tile = Tile { start, pitch: right.pitch };
+                let direct = direct.map(|to| to.of(first, columns.start)).filter(Landing::is_ready);
                 let (to, width) = match direct {
-                    Some(landing) => (landing.of(first, columns.start), columns.len()),
+                    Some(landing) => (landing, columns.len()),
                     None => (tile.into(), tile.pitch),
                 };
                 let is_paired = columns.start >= self.panels.first_paired;

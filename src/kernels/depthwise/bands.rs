@@ -74,7 +74,13 @@ impl Cut {
         let band =
             (BAND_FLOATS / row).max(1).next_multiple_of(rows.phases.len()).next_multiple_of(stack);
         if passage == Passage::InPlace {
-            return Self { strip, stack, band, stretch: strip, group: channels };
+            return Self {
+                strip,
+                stack,
+                band,
+                stretch: strip,
+                group: channels.next_multiple_of(LINE),
+            };
         }
         // A short row is better off in one call.
         let stretch =

@@ -9,7 +9,7 @@ use super::bands::{Band, Cut};
 use super::block::{Accumulating, Correlating, Run, Runs, Stretch};
 use super::fold::fold;
 use super::sweep::{Halves, Sweep};
-use crate::kernels::fusion::{Pixels, Rows, Tile};
+use crate::kernels::fusion::{Landing, Pixels, Rows, Tile};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{by_image, pieces};
 use crate::kernels::simd::Vector;
@@ -190,8 +190,10 @@ impl<'a> Task<'a> {
         if let Some((how, writer)) = &self.halves.correlation {
             let (to, row_pitch) = if let Some([row, _]) = &mut self.unfolded {
                 (Tile::new(row, all).of(in_span, first).into(), span.len() * all)
-            } else if let Some(landing) = writer.direct() {
-                (landing.of(pixels, first), in_tensor)
+            } else if let Some(landing) =
+                writer.direct().map(|to| to.of(pixels, first)).filter(Landing::is_ready)
+            {
+                (landing, in_tensor)
             } else {
                 finishing = Some(writer);
                 (tile.into(), in_tile)

@@ -73,6 +73,15 @@ impl Landing {
         }
     }
 
+    /// Whether it can store its first channel yet. Moments need a pivot, and one from the few rows of a
+    /// block would be too far from the mean. It comes from a first [`put`](super::Writer::put).
+    #[inline(always)]
+    pub fn is_ready(&self) -> bool {
+        let Work::Moments(sums) = self.work else { return true };
+        // SAFETY: a writer's landing has its accumulators.
+        unsafe { Accumulator::lanes(sums, self.channel).has_pivot() }
+    }
+
     /// The same channels, that many floats further on.
     #[inline(always)]
     pub fn skipping(&self, floats: usize) -> Self {
@@ -93,7 +102,7 @@ impl Landing {
     /// only the lanes `last`.
     ///
     /// # Safety
-    /// The destination and the addend have those rows and lanes, and the work's sums those channels.
+    /// The destination and the addend have those rows and lanes, and it is ready for those channels.
     #[inline(always)]
     pub unsafe fn store<V: Vector, const ROWS: usize, const VECTORS: usize>(
         &self,
@@ -149,20 +158,7 @@ impl Landing {
                 Work::Silu => map!(|value| Activation::Silu.apply(value)),
                 Work::Moments(sums) => each_column!(|vector| {
                     let sums = Accumulator::lanes(sums, self.channel + column + vector * V::LANES);
-                    let mut moments = sums.moments(
-                        v,
-                        rows,
-                        #[inline(always)]
-                        || {
-                            let mut sum = v.zero();
-                            for (row, values) in values.iter().enumerate() {
-                                if row < rows {
-                                    sum = sum + values[vector];
-                                }
-                            }
-                            sum
-                        },
-                    );
+                    let mut moments = sums.moments(v, rows);
                     for (row, values) in values.iter().enumerate() {
                         if row < rows {
                             moments.take(values[vector]);

@@ -1,5 +1,6 @@
 use std::ops::Range;
 
+use super::Tile;
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::Disjoint;
 use crate::kernels::simd::{Floats, LINE, Simd, Vector, vectorized};
@@ -37,24 +38,35 @@ impl Accumulator {
 pub(super) struct AccumulatorLanes(*mut Accumulator);
 
 impl AccumulatorLanes {
-    /// Counts some `rows`, and starts their sums. The pivot is the mean of the first rows ever counted.
     #[inline(always)]
-    pub unsafe fn moments<V: Vector>(
-        self,
-        v: V,
-        rows: usize,
-        sum: impl FnOnce() -> Floats<V>,
-    ) -> Moments<V> {
+    pub unsafe fn has_pivot(self) -> bool {
+        // SAFETY: the lanes are in the accumulator.
+        unsafe { *(&raw const (*self.0).count).cast::<f32>() != 0.0 }
+    }
+
+    /// Makes the mean of the `rows` of `tile` the pivot, if there is none.
+    #[inline(always)]
+    pub unsafe fn ensure_pivot<V: Vector>(self, v: V, tile: Tile, rows: usize) {
+        // SAFETY: the lanes are in the accumulator, and the caller's tile has these rows.
+        unsafe {
+            if !self.has_pivot() {
+                let mut sum = v.zero();
+                for row in 0..rows {
+                    sum = sum + v.load(tile.at(row, 0));
+                }
+                (sum / v.splat(rows as i32 as f32)).store((&raw mut (*self.0).pivot).cast());
+            }
+        }
+    }
+
+    /// Counts some `rows`, and starts their sums.
+    #[inline(always)]
+    pub unsafe fn moments<V: Vector>(self, v: V, rows: usize) -> Moments<V> {
         // SAFETY: the lanes are in the accumulator.
         unsafe {
-            let [pivot, count]: [*mut f32; 2] =
-                [(&raw mut (*self.0).pivot).cast(), (&raw mut (*self.0).count).cast()];
-            let added = v.splat(rows as i32 as f32);
-            if *count == 0.0 {
-                (sum() / added).store(pivot);
-            }
-            (v.load(count) + added).store(count);
-            Moments { pivot: v.load(pivot), sums: [v.zero(); 2] }
+            let count: *mut f32 = (&raw mut (*self.0).count).cast();
+            (v.load(count) + v.splat(rows as i32 as f32)).store(count);
+            Moments { pivot: v.load((&raw const (*self.0).pivot).cast()), sums: [v.zero(); 2] }
         }
     }
 

@@ -161,18 +161,8 @@ impl Writer<'_> {
                     to,
                     |column, lanes| {
                         let sums = Accumulator::lanes(sums, first_channel + column);
-                        let mut moments = sums.moments(
-                            v,
-                            count,
-                            #[inline(always)]
-                            || {
-                                let mut sum = v.zero();
-                                for row in 0..count {
-                                    sum = sum + v.load(tile.at(row, column));
-                                }
-                                sum
-                            },
-                        );
+                        sums.ensure_pivot(v, tile.from(0, column), count);
+                        let mut moments = sums.moments(v, count);
                     },
                     |x, _| {
                         moments.take(x);
