@@ -1,6 +1,8 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use crate::text::{printable, printable_lines};
+
 /// The result of a call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -9,10 +11,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// A shape, value or setting that cannot work.
-    #[error("{0}")]
+    #[error("{}", printable_lines(.0))]
     Invalid(String),
     /// A file that could not be read, understood or written.
-    #[error("{}: {cause}", path.display())]
+    #[error("{}: {}", printable(path.display()), printable_lines(cause))]
     File {
         /// The file.
         path: PathBuf,
@@ -38,9 +40,13 @@ impl Error {
 
     /// Puts advice after the message.
     pub(crate) fn advising(self, advice: impl Display) -> Self {
+        let after = |text: String| {
+            let gap = if text.contains('\n') { "\n" } else { ". " };
+            format!("{text}{gap}{advice}")
+        };
         match self {
-            Self::Invalid(message) => Self::Invalid(format!("{message}. {advice}")),
-            Self::File { path, cause } => Self::File { path, cause: format!("{cause}. {advice}") },
+            Self::Invalid(message) => Self::Invalid(after(message)),
+            Self::File { path, cause } => Self::File { path, cause: after(cause) },
             other => other,
         }
     }

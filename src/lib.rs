@@ -27,6 +27,7 @@
 //! and [`kernels`] runs the convolutions on plain arrays.
 
 pub mod bench;
+mod budget;
 pub mod cost;
 pub mod data;
 mod error;

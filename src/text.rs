@@ -1,4 +1,4 @@
-//! The text files that users write.
+//! The text that users write: their files and their names for things.
 
 use std::fs::File;
 use std::io::Read;
@@ -24,4 +24,29 @@ pub(crate) fn check_len(len: u64, limit: u64) -> Result<()> {
 /// Names the line that byte `offset` is on.
 pub(crate) fn line_at(text: &[u8], offset: usize) -> String {
     format!("line {}", 1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count())
+}
+
+/// A user's name for something, with whatever a terminal would obey spelt out.
+pub(crate) fn printable(name: impl ToString) -> String {
+    let spell =
+        |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    name.to_string().chars().map(spell).collect()
+}
+
+/// As [`printable`], for each line.
+pub(crate) fn printable_lines(text: &str) -> String {
+    text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// `name` in Unicode's composed form, so that names which look alike compare alike.
+pub(crate) fn composed(name: &str) -> String {
+    unicode_normalization::UnicodeNormalization::nfc(name).collect()
+}
+
+/// The shape of one input. An image's is in the order of `--size`: width, height, and then channels.
+pub(crate) fn input_size(shape: &[usize]) -> String {
+    match shape {
+        [rows, columns, channels] => format!("{columns}x{rows}x{channels}"),
+        _ => shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x"),
+    }
 }

@@ -36,10 +36,7 @@ fn fill_with_noise(values: &mut [f32], seed: u64) {
 /// The most memory that this process has had resident, in units of 2^20 bytes. Outside Linux it is
 /// the memory resident now, which is close because buffer pools never shrink.
 pub fn peak_rss_mb() -> f64 {
-    let peak = std::fs::read_to_string("/proc/self/status").ok().and_then(|status| {
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-        Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
-    });
+    let peak = crate::budget::status_bytes("VmHWM:");
     let resident = || {
         let (mut system, id) = (sysinfo::System::new(), sysinfo::get_current_pid().ok()?);
         system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&[id]), false);

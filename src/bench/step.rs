@@ -46,10 +46,7 @@ pub struct StepTiming {
 impl<'a> Step<'a> {
     /// A training step of an initialised model, on noise of the NHWC shape `input`.
     pub fn training(runtime: &'a Runtime, model: &'a dyn Layer, input: [usize; 4]) -> Result<Self> {
-        Ok(Self {
-            optimizer: Some(Optimizer::sgd(0.01, 0.9)),
-            ..Self::inference(runtime, model, input)?
-        })
+        Self::new(runtime, model, input, true)
     }
 
     /// The same for an inference step.
@@ -58,10 +55,29 @@ impl<'a> Step<'a> {
         model: &'a dyn Layer,
         input: [usize; 4],
     ) -> Result<Self> {
-        let pool = if runtime.computes() { Pool::new(0) } else { Pool::new(0).simulation() };
+        Self::new(runtime, model, input, false)
+    }
+
+    fn new(
+        runtime: &'a Runtime,
+        model: &'a dyn Layer,
+        input: [usize; 4],
+        trains: bool,
+    ) -> Result<Self> {
+        let mut pool = Pool::new(0).simulation();
+        if runtime.computes() {
+            let twin = runtime.shape_only_twin();
+            // A model that cannot be traced, such as one that reads values, may still run.
+            let _ = Step::new(&twin, model, input, trains)?.run();
+            let momenta = if trains { model.parameter_count() } else { 0 };
+            let bytes =
+                twin.budgeted_bytes() + 4 * (input.iter().product::<usize>() + momenta) as u64;
+            crate::budget::check(bytes, format_args!("a batch of {}", input[0]))?;
+            pool = Pool::new(0);
+        }
         let mut images = Tensor::from_pool(&pool, &input)?;
         fill_with_noise(images.as_mut_slice(), runtime.seed());
-        Ok(Self { runtime, model, images, optimizer: None })
+        Ok(Self { runtime, model, images, optimizer: trains.then(|| Optimizer::sgd(0.01, 0.9)) })
     }
 
     /// Runs it once.

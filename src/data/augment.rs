@@ -3,10 +3,12 @@ use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
 
 use super::picture::{Picture, Region, luma};
+use crate::error::{Result, invalid};
 
 /// The random changes made to training images. Each image's follow from the seed, the epoch and
 /// its place in the data set. The default is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Augmentation {
     /// Takes 35 to 100% of the area, stretched by up to 4:3 either way.
     pub crop: bool,
@@ -18,6 +20,58 @@ pub struct Augmentation {
     pub mixup: bool,
     /// Swaps a rectangle between half of the pairs, and mixes their labels by its area.
     pub cutmix: bool,
+    /// Mirrors half of the images top to bottom.
+    pub vflip: bool,
+    /// Lets the [`Trainer`](crate::train::Trainer) flip, either way, the classes whose mirror images
+    /// it finds to keep their class. [`Batches`](super::Batches) by itself flips none for it.
+    pub mirror: bool,
+    /// Shrinks each side to 75 to 100%, at a random place, so that all of the image stays in view.
+    pub zoom: bool,
+    /// Moves the image by up to an eighth of each side, in whole pixels.
+    pub shift: bool,
+    /// Turns the image by up to 15 degrees.
+    pub rotate: bool,
+}
+
+type Switch = fn(&mut Augmentation) -> &mut bool;
+
+const SWITCHES: [(&str, Switch); 10] = [
+    ("zoom", |it| &mut it.zoom),
+    ("shift", |it| &mut it.shift),
+    ("crop", |it| &mut it.crop),
+    ("rotate", |it| &mut it.rotate),
+    ("mirror", |it| &mut it.mirror),
+    ("flip", |it| &mut it.flip),
+    ("vflip", |it| &mut it.vflip),
+    ("jitter", |it| &mut it.jitter),
+    ("mixup", |it| &mut it.mixup),
+    ("cutmix", |it| &mut it.cutmix),
+];
+
+/// The names of its changes with commas between them, or `none`.
+impl std::fmt::Display for Augmentation {
+    fn fmt(&self, to: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let chosen = SWITCHES.iter().filter(|(_, switch)| *switch(&mut { *self }));
+        let names: Vec<_> = chosen.map(|(name, _)| *name).collect();
+        if names.is_empty() { to.write_str("none") } else { to.write_str(&names.join(",")) }
+    }
+}
+
+/// Reads what it displays as.
+impl std::str::FromStr for Augmentation {
+    type Err = crate::Error;
+
+    fn from_str(list: &str) -> Result<Self> {
+        let mut augmentation = Self::default();
+        for name in list.split(',').map(str::trim).filter(|&name| name != "none") {
+            let (_, switch) = SWITCHES.iter().find(|switch| switch.0 == name).ok_or_else(|| {
+                let names = SWITCHES.map(|(name, _)| name).join(", ");
+                invalid!("there is no augmentation {name:?}, only none, {names}")
+            })?;
+            *switch(&mut augmentation) = true;
+        }
+        Ok(augmentation)
+    }
 }
 
 const LEAST_AREA: f64 = 0.35;
@@ -50,6 +104,13 @@ pub(super) fn jitter(picture: &mut Picture, rng: &mut Rng) {
     for pixel in picture.bytes.as_chunks_mut().0 {
         let grey = f32::from(luma(*pixel));
         *pixel = pixel.map(|value| adjust(grey + saturation * (f32::from(value) - grey)));
+    }
+}
+
+pub(super) fn flip_vertically(image: &mut [f32], [_, columns, channels]: [usize; 3]) {
+    let mut rows = image.chunks_exact_mut(columns * channels);
+    while let (Some(upper), Some(lower)) = (rows.next(), rows.next_back()) {
+        upper.swap_with_slice(lower);
     }
 }
 

@@ -3,10 +3,12 @@ use std::ops::Range;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
+use serde::{Deserialize, Serialize};
 
+use super::warp::Warp;
 use super::{Augmentation, Dataset, augment};
 use crate::error::{Result, ensure, invalid};
-use crate::kernels::memory::Pool;
+use crate::kernels::memory::{Buffer, Pool};
 use crate::kernels::parallel;
 use crate::tape::mix_seed;
 use crate::{Ranks, Tensor};
@@ -22,6 +24,25 @@ pub struct Batch {
     pub targets: Option<Tensor>,
 }
 
+/// The ways in which an image is mirrored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Flips {
+    pub horizontal: bool,
+    pub vertical: bool,
+}
+
+impl Flips {
+    /// Mirrors an image of `[rows, columns, channels]`.
+    pub fn apply(self, image: &mut [f32], shape: [usize; 3]) {
+        if self.horizontal {
+            augment::flip(image, shape);
+        }
+        if self.vertical {
+            augment::flip_vertically(image, shape);
+        }
+    }
+}
+
 /// One pass over a data set. The last batch may be short. Each is filled by all the threads of the
 /// current rayon pool.
 #[must_use]
@@ -30,6 +51,10 @@ pub struct Batches<'a> {
     size: usize,
     order: Vec<usize>,
     augmentation: Augmentation,
+    /// For each class, the flips that it gets beside those of the augmentation.
+    class_flips: Vec<Flips>,
+    /// The rows and columns to resize the images to.
+    resized: Option<[usize; 2]>,
     seed: u64,
     pool: Pool,
 }
@@ -47,7 +72,8 @@ impl<'a> Batches<'a> {
 
     pub(crate) fn in_pool(data: &'a dyn Dataset, size: usize, pool: &Pool) -> Self {
         let (order, pool) = ((0..data.labels().len()).collect(), pool.clone());
-        Self { data, size, order, augmentation: Augmentation::default(), seed: 0, pool }
+        let (augmentation, class_flips) = (Augmentation::default(), Vec::new());
+        Self { data, size, order, augmentation, class_flips, resized: None, seed: 0, pool }
     }
 
     /// Takes them in the order that follows from `seed`. Give each epoch its own.
@@ -59,6 +85,14 @@ impl<'a> Batches<'a> {
     /// Changes each image in the way that follows from `seed` and its place in the data set.
     pub fn augmented(self, augmentation: Augmentation, seed: u64) -> Self {
         Self { augmentation, seed, ..self }
+    }
+
+    pub(crate) fn with_class_flips(self, class_flips: Vec<Flips>) -> Self {
+        Self { class_flips, ..self }
+    }
+
+    pub(crate) fn resize(&mut self, size: Option<[usize; 2]>) {
+        self.resized = size;
     }
 
     /// Stops after `inputs` inputs.
@@ -111,7 +145,9 @@ impl<'a> Batches<'a> {
 
     fn gather(&self, places: Range<usize>) -> Result<Batch> {
         let members = &self.order[places];
-        let shape = [vec![members.len()], self.data.shape()].concat();
+        let each =
+            if self.resized.is_some() { self.image_shape()?.into() } else { self.data.shape() };
+        let shape = [vec![members.len()], each].concat();
         let labels: Vec<_> = members.iter().map(|&member| self.data.labels()[member]).collect();
         super::dataset::check_labels(&shape, &labels, self.data.classes().len())?;
 
@@ -131,12 +167,32 @@ impl<'a> Batches<'a> {
     }
 
     fn read(&self, member: usize, to: &mut [f32]) -> Result<()> {
-        if self.augmentation == Augmentation::default() {
-            return self.data.read(member, to);
+        let augmentation = &self.augmentation;
+        let read = |to: &mut [f32]| {
+            if *augmentation == Augmentation::default() {
+                return self.data.read(member, to);
+            }
+            self.data.read_augmented(member, augmentation, self.draw(member, 0), to)
+        };
+        if augmentation.zoom || augmentation.shift || augmentation.rotate || self.resized.is_some()
+        {
+            let ([rows, columns, channels], seed) = (self.stored_shape()?, self.draw(member, 3));
+            let mut scratch = Buffer::try_scratch(rows * columns * channels)?;
+            let source = &mut scratch[..rows * columns * channels];
+            read(source)?;
+            let size = self.resized.unwrap_or([rows, columns]);
+            Warp::random(augmentation, [rows, columns], size, seed).apply(source, to);
+        } else {
+            read(to)?;
         }
-        self.data.read_augmented(member, &self.augmentation, self.draw(member, 0), to)?;
-        if self.augmentation.flip && self.draw(member, 1) & 1 == 1 {
-            augment::flip(to, self.image_shape()?);
+        let own = self.class_flips.get(self.data.labels()[member]).copied().unwrap_or_default();
+        let coins = self.draw(member, 1);
+        let flips = Flips {
+            horizontal: (augmentation.flip || own.horizontal) && coins & 1 != 0,
+            vertical: (augmentation.vflip || own.vertical) && coins & 2 != 0,
+        };
+        if flips != Flips::default() {
+            flips.apply(to, self.image_shape()?);
         }
         Ok(())
     }
@@ -167,9 +223,16 @@ impl<'a> Batches<'a> {
         mix_seed(mix_seed(self.seed, member as u64), purpose)
     }
 
+    /// That of an image in a batch.
     fn image_shape(&self) -> Result<[usize; 3]> {
+        let [rows, columns, channels] = self.stored_shape()?;
+        let [rows, columns] = self.resized.unwrap_or([rows, columns]);
+        Ok([rows, columns, channels])
+    }
+
+    fn stored_shape(&self) -> Result<[usize; 3]> {
         self.data.shape().try_into().map_err(|shape| {
-            invalid!("flips and mixing need [rows, columns, channels], and an input is {shape:?}")
+            invalid!("augmentation needs [rows, columns, channels], and an input is {shape:?}")
         })
     }
 }

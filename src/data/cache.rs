@@ -6,10 +6,13 @@ use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use super::allowance::Allowance;
 use super::{Loading, Picture};
 use crate::error::{Error, Result};
-use crate::lock;
 use crate::model::Preprocessing;
+use crate::{budget, lock};
+
+const LEFT_FOR_TRAINING: u64 = 4 << 30;
 
 /// A reduced image, or the way to get it back.
 pub(super) enum Stored {
@@ -27,7 +30,15 @@ pub(super) struct Cache {
 
 impl Cache {
     pub fn new(loading: &Loading) -> Self {
-        Self { memory_left: loading.memory_bytes, disk_left: loading.disk_bytes, file: None }
+        // Training needs the memory more, and the system keeps what it can of the file at hand.
+        let available = budget::available_bytes();
+        let room = (available / 8).max(available.saturating_sub(LEFT_FOR_TRAINING));
+        let memory_left = room.min(loading.memory_bytes as u64);
+        let mut disk_left = loading.disk_bytes;
+        if budget::is_in_memory(&std::env::temp_dir()) {
+            disk_left = disk_left.min(room - memory_left);
+        }
+        Self { memory_left: memory_left as usize, disk_left, file: None }
     }
 
     /// Whether a picture of `len` bytes would be kept.
@@ -69,7 +80,11 @@ impl Cache {
 }
 
 impl Stored {
-    pub fn fetch(&self, preprocessing: &Preprocessing) -> Result<Cow<'_, Picture>> {
+    pub fn fetch(
+        &self,
+        preprocessing: &Preprocessing,
+        allowance: &Allowance,
+    ) -> Result<Cow<'_, Picture>> {
         match self {
             Self::Memory(picture) => Ok(Cow::Borrowed(picture)),
             &Self::Disk { ref file, offset, size, channels } => {
@@ -78,10 +93,10 @@ impl Stored {
                     .seek(SeekFrom::Start(offset))
                     .and_then(|_| reader.read_exact(&mut bytes));
                 read.map_err(in_temporary_folder)?;
-                Ok(Cow::Owned(Picture { size, channels, bytes }))
+                Ok(Cow::Owned(Picture::from_bytes(size, channels, bytes)))
             }
             Self::Original(path) => {
-                super::source::read_reduced(path, preprocessing).map(Cow::Owned)
+                super::source::read_reduced(path, preprocessing, allowance).map(Cow::Owned)
             }
         }
     }

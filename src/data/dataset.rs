@@ -2,7 +2,7 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Augmentation, Batches};
+use super::{Augmentation, Batches, Fingerprints};
 use crate::Tensor;
 use crate::error::{Result, ensure, invalid};
 use crate::model::Preprocessing;
@@ -44,6 +44,16 @@ pub trait Dataset: Sync {
 
     /// The file that input `index` came from, by which reports name it.
     fn path(&self, _index: usize) -> Option<&Path> {
+        None
+    }
+
+    /// The folder from which reports give those paths. Without one they give the file's name alone.
+    fn root(&self) -> Option<&Path> {
+        None
+    }
+
+    /// What a model that is trained on it has seen. A run folder keeps them, for true scores later.
+    fn fingerprints(&self) -> Option<&Fingerprints> {
         None
     }
 

@@ -1,157 +1,318 @@
-//! Data sets with a folder for each class.
+//! Data sets in folders: which of them are classes, and which are splits or wrappers.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use walkdir::{DirEntry, WalkDir};
+use super::listing::{Labelled, entries, images_under, is_image};
+use super::source::{Rules, Split};
+use super::split_names::{self, Purpose};
+use super::{Findings, Source, TableLayout, table};
+use crate::error::{Error, Result, ensure};
+use crate::text::composed;
 
-use super::decode::{RAW_EXTENSIONS, has_extension};
-use super::source::split_named;
-use super::{Findings, Source};
-use crate::error::{Error, Result};
+/// Links can make wrappers without end.
+const MOST_WRAPPERS: usize = 8;
 
-/// What systems and notebooks leave in folders, besides names that start with a dot.
-const LITTER: [&str; 5] = ["__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir", "$RECYCLE.BIN"];
-
-/// A file with one of these is meant as an image, whether or not it can be decoded.
-const EXTENSIONS: &str =
-    "jpg jpeg jpe jfif png webp bmp gif tif tiff heic heif avif jxl jp2 cr3 ppm pgm psd svg";
-
-pub(super) fn open(root: &Path) -> Result<Source> {
-    let (mut findings, mut splits) = (Findings::default(), [const { Vec::new() }; 3]);
-    let children = entries(root, 1, &mut findings);
-    if is_split_up(&children)? {
-        for child in children {
-            let Some(split) = split_of(&child) else {
-                findings.ignored.push(child.into_path());
-                continue;
-            };
-            if !splits[split].is_empty() {
-                return Err(Error::file(
-                    child.path(),
-                    "another folder beside it is the same split",
-                ));
-            }
-            splits[split] = labelled(entries(child.path(), 1, &mut findings), &mut findings);
-            if split == 0 && splits[0].is_empty() {
-                return Err(no_classes(child.path()));
-            }
+pub(super) fn open(root: &Path, layout: &TableLayout, rules: Rules) -> Result<Source> {
+    let mut reader = Reader { layout, rules, findings: Findings::default(), has_table: false };
+    let mut top = reader.list(root);
+    if rules == Rules::Current {
+        top = reader.unwrapped(top, |name| split_names::usual(name).is_some());
+        if let Some(source) = super::idx::open(&top.path)? {
+            return Ok(source);
         }
-    } else {
-        splits[0] = labelled(children, &mut findings);
     }
-    if splits.iter().all(Vec::is_empty) {
-        return Err(no_classes(root));
-    }
-    Source::from_files(splits, findings)
-}
-
-fn split_of(child: &DirEntry) -> Option<usize> {
-    split_named(child.file_name().to_str()?).filter(|_| child.file_type().is_dir())
-}
-
-/// Whether the folders among `children` are splits and not classes. A class can be called `train`.
-fn is_split_up(children: &[DirEntry]) -> Result<bool> {
-    let is_folder = |entry: &&DirEntry| entry.file_type().is_dir();
-    let (splits, others): (Vec<_>, Vec<_>) =
-        children.iter().filter(is_folder).partition(|child| split_of(child).is_some());
-    let folders_in = |split: &DirEntry| -> HashSet<_> {
-        let entries = entries(split.path(), 1, &mut Findings::default());
-        entries.iter().filter(is_folder).map(|folder| folder.file_name().to_owned()).collect()
+    let children = reader.children(&top);
+    let mut splits = match reader.purposes(&children)? {
+        Some(purposes) => reader.splits(children, purposes)?,
+        None => reader.unsplit(children)?,
     };
-    if let Some(train) = splits.iter().find(|split| split_of(split) == Some(0))
-        && (others.len() < 2 || !folders_in(train).is_empty())
+    let tables = top.tables();
+    let classes: BTreeSet<_> = splits.iter().flatten().map(|(_, class)| class).collect();
+    let is_store =
+        |class: &&String| ["images", "imgs", "img", "data"].contains(&&*class.to_lowercase());
+    let has_classes = classes.len() > 1 || !(classes.iter().all(is_store) && !tables.is_empty());
+    if classes.is_empty()
+        || !has_classes
+        || (layout != &TableLayout::default() && !reader.has_table)
     {
-        return Ok(true);
+        return match &tables[..] {
+            [table] => table::open(table, layout, rules),
+            _ => Err(no_classes(&top, layout)),
+        };
     }
-    for split in splits {
-        let classes = folders_in(split);
-        if let Some(class) = others.iter().find(|other| classes.contains(other.file_name())) {
-            let (class, advice) = (class.path().display(), "move those into train/");
-            let cause = format!("is a split, and lies beside classes such as {class}: {advice}");
-            return Err(Error::file(split.path(), cause));
-        }
+    if reader.has_table {
+        table::unify_labels(&mut splits, rules, &mut reader.findings);
     }
-    Ok(others.is_empty())
+    reader.findings.ignored.extend(top.files);
+    // A folder is listed once for its role, and again for its images.
+    let mut named = BTreeSet::new();
+    reader.findings.unreadable.retain(|error| named.insert(error.to_string()));
+    Source::from_files(splits, root, reader.findings, rules)
 }
 
-fn no_classes(folder: &Path) -> Error {
-    Error::file(folder, "has no folders of images: it needs one for each class, as in cat/1.jpg")
+/// What lies directly in a folder.
+struct Folder {
+    path: PathBuf,
+    name: String,
+    folders: Vec<PathBuf>,
+    files: Vec<PathBuf>,
+    has_images: bool,
 }
 
-/// The images in class folders, each with its folder's name.
-fn labelled(folders: Vec<DirEntry>, findings: &mut Findings) -> Vec<(PathBuf, String)> {
-    let mut labelled = Vec::new();
-    for folder in folders {
-        let (is_folder, earlier) = (folder.file_type().is_dir(), findings.ignored.len());
-        let files = if is_folder { images_under(folder.path(), findings) } else { Vec::new() };
-        if files.is_empty() {
-            // The folder stands for all that is in it.
-            findings.ignored.truncate(earlier);
-            findings.ignored.push(folder.path().to_owned());
-        }
-        let class = class_name(folder.file_name());
-        labelled.extend(files.into_iter().map(|file| (file, class.clone())));
+impl Folder {
+    fn tables(&self) -> Vec<PathBuf> {
+        self.files.iter().filter(|file| table::is_table(file)).cloned().collect()
     }
-    labelled
+
+    fn folder_names(&self) -> BTreeSet<String> {
+        self.folders.iter().map(|folder| composed(&name_of(folder))).collect()
+    }
+
+    /// Whether it can say what its images are.
+    fn has_labels(&self) -> bool {
+        !self.folders.is_empty() || self.tables().len() == 1
+    }
+}
+
+struct Reader<'a> {
+    layout: &'a TableLayout,
+    rules: Rules,
+    findings: Findings,
+    has_table: bool,
+}
+
+impl Reader<'_> {
+    fn list(&mut self, path: &Path) -> Folder {
+        let listed = entries(path, 1, &mut self.findings).into_iter();
+        let (folders, files): (Vec<_>, Vec<_>) = listed.partition(|it| it.file_type().is_dir());
+        let has_images = files.iter().any(is_image);
+        let [folders, files] =
+            [folders, files].map(|all| all.into_iter().map(|it| it.into_path()).collect());
+        Folder { path: path.to_owned(), name: name_of(path), folders, files, has_images }
+    }
+
+    fn children(&mut self, folder: &Folder) -> Vec<Folder> {
+        folder.folders.iter().map(|path| self.list(path)).collect()
+    }
+
+    /// Enters a folder's only subfolder for as long as that holds folders or files of labels, and
+    /// its name has no meaning.
+    fn unwrapped(&mut self, mut folder: Folder, has_meaning: impl Fn(&str) -> bool) -> Folder {
+        for _ in 0..MOST_WRAPPERS {
+            let [only] = &folder.folders[..] else { break };
+            let inner = self.list(only);
+            let is_wrapper = !inner.has_images || inner.tables().len() == 1;
+            if !is_wrapper || has_meaning(&inner.name) || !folder.tables().is_empty() {
+                break;
+            }
+            self.findings.ignored.append(&mut folder.files);
+            folder = inner;
+        }
+        folder
+    }
+
+    /// The purpose of each of `children`, if they are splits. A class can be called `train`.
+    fn purposes(&self, children: &[Folder]) -> Result<Option<Vec<Option<Purpose>>>> {
+        let by = |read: &dyn Fn(&str) -> Option<Purpose>| -> Vec<_> {
+            children.iter().map(|child| read(&child.name)).collect()
+        };
+        let is_train = |purpose: &Option<Purpose>| *purpose == Some(Purpose::Split(Split::Train));
+        let mut purposes = by(&|name| split_names::usual(name).map(Purpose::Split));
+        if self.rules == Rules::Current {
+            let (plain, loose) = (by(&split_names::plain), by(&split_names::loose));
+            let has_train = |purposes: &[_]| {
+                children.iter().zip(purposes).any(|(child, it)| is_train(it) && child.has_labels())
+            };
+            let is_loose = has_train(&loose)
+                && !has_train(&plain)
+                && !loose.iter().flatten().all(|&it| is_train(&Some(it)));
+            // Beside a split of the usual name, `train_old` is no split.
+            let known = purposes.clone();
+            for (purpose, other) in purposes.iter_mut().zip(if is_loose { loose } else { plain }) {
+                *purpose = purpose.or(other.filter(|_| !known.contains(&other)));
+            }
+        }
+        let with = |wanted: fn(&Option<Purpose>) -> bool| {
+            children.iter().zip(&purposes).filter(move |(_, it)| wanted(it)).map(|(child, _)| child)
+        };
+        let others: Vec<_> = with(Option::is_none).collect();
+        let train = children.iter().zip(&purposes).find(|(_, purpose)| is_train(purpose));
+        if others.is_empty()
+            || train.is_some_and(|(train, _)| others.len() < 2 || train.has_labels())
+        {
+            return Ok(Some(purposes));
+        }
+        for split in with(Option::is_some) {
+            let classes = split.folder_names();
+            if let Some(class) =
+                others.iter().find(|other| classes.contains(&composed(&other.name)))
+            {
+                let (class, advice) = (class.path.display(), "move those into train/");
+                let cause =
+                    format!("is a split, and lies beside classes such as {class}: {advice}");
+                return Err(Error::file(&split.path, cause));
+            }
+        }
+        Ok(None)
+    }
+
+    fn splits(
+        &mut self,
+        children: Vec<Folder>,
+        purposes: Vec<Option<Purpose>>,
+    ) -> Result<Labelled> {
+        let (mut splits, mut classes): (Labelled, _) = (Default::default(), BTreeSet::new());
+        let mut children: Vec<_> = children.into_iter().zip(purposes).collect();
+        children.sort_by_key(|(_, purpose)| *purpose != Some(Purpose::Split(Split::Train)));
+        for (child, purpose) in children {
+            let path = child.path.clone();
+            let split = match purpose {
+                Some(Purpose::Split(split)) => split,
+                Some(Purpose::Prediction) => {
+                    self.note_unlabelled(&path);
+                    continue;
+                }
+                None => {
+                    self.findings.ignored.push(path);
+                    continue;
+                }
+            };
+            let files = self.split(child, &classes)?;
+            let own: BTreeSet<_> = files.iter().map(|(_, class)| composed(class)).collect();
+            // Loaders that need a class's folder get one such as `test/images` or `test/unknown`.
+            let is_dummy = own.len() == 1 && !classes.is_empty() && own.is_disjoint(&classes);
+            match split {
+                Split::Train
+                    if own.len() <= 1 && !self.has_table && own.iter().all(|it| it == "images") =>
+                {
+                    return Ok(Labelled::default());
+                }
+                Split::Train => classes = own,
+                _ if files.is_empty() || is_dummy => {
+                    self.note_unlabelled(&path);
+                    continue;
+                }
+                _ => {}
+            }
+            if !splits[split as usize].is_empty() {
+                return Err(Error::file(path, "another folder beside it is the same split"));
+            }
+            splits[split as usize] = files;
+        }
+        Ok(splits)
+    }
+
+    /// The labelled files of one split. `classes` are those of training, if they are known yet.
+    fn split(
+        &mut self,
+        mut folder: Folder,
+        classes: &BTreeSet<String>,
+    ) -> Result<Vec<(PathBuf, String)>> {
+        if self.rules == Rules::Current {
+            folder = self.unwrapped(folder, |name| classes.contains(&composed(name)));
+            let is_class = folder.folder_names().iter().any(|name| classes.contains(name));
+            if let ([table], true) = (&folder.tables()[..], folder.folders.len() < 2 && !is_class) {
+                self.has_table = true;
+                return table::of_split(table, self.layout, classes.is_empty(), &mut self.findings);
+            }
+        }
+        if !folder.folders.is_empty() {
+            self.findings.ignored.append(&mut folder.files);
+        }
+        let children = self.children(&folder);
+        Ok(self.classes(children))
+    }
+
+    /// Class folders with no split above them.
+    fn unsplit(&mut self, mut children: Vec<Folder>) -> Result<Labelled> {
+        let mut splits = Labelled::default();
+        if self.rules == Rules::Version1 {
+            splits[0] = self.classes(children);
+            return Ok(splits);
+        }
+        let is_unlabelled = |child: &Folder| {
+            split_names::plain(&child.name).is_some_and(|it| it != Purpose::Split(Split::Train))
+        };
+        if children.iter().filter(|child| !is_unlabelled(child)).count() >= 2 {
+            for child in children.extract_if(.., |child| is_unlabelled(child)) {
+                self.note_unlabelled(&child.path);
+            }
+        }
+        let inner = |child: &Folder| {
+            child.folders.iter().map(|it| split_names::usual(&name_of(it))).collect()
+        };
+        let inner: Option<Vec<Vec<_>>> = children.iter().map(inner).collect();
+        let has_no_images = children.iter().all(|child| !child.has_images);
+        if let Some(inner) = inner.filter(|_| has_no_images) {
+            // The splits lie within the classes, as in `cat/train`.
+            for (child, own) in children.iter().zip(inner) {
+                for (path, split) in child.folders.iter().zip(own) {
+                    let files = images_under(path, &mut self.findings).into_iter();
+                    splits[split as usize].extend(files.map(|file| (file, child.name.clone())));
+                }
+            }
+            return Ok(splits);
+        }
+        if let [first, others @ ..] = &children[..] {
+            let classes = first.folder_names();
+            ensure!(
+                !(has_no_images && (1..=2).contains(&others.len()) && classes.len() > 1)
+                    || others.iter().any(|other| other.folder_names() != classes),
+                "{} and the folders beside it each hold the same folders, so they look like splits: \
+                 name them train, val and test. If they are classes, put the images directly in them",
+                first.path.display()
+            );
+        }
+        splits[0] = self.classes(children);
+        Ok(splits)
+    }
+
+    /// The images in class folders, each with its folder's name.
+    fn classes(&mut self, children: Vec<Folder>) -> Vec<(PathBuf, String)> {
+        let names: BTreeSet<_> = children.iter().map(|child| composed(&child.name)).collect();
+        let mut labelled = Vec::new();
+        for child in children {
+            let repeated = child.folder_names().intersection(&names).count();
+            if self.rules == Rules::Current && repeated >= 2 && 2 * repeated >= names.len() {
+                let path = child.path.display();
+                self.findings.notes.push(format!("left out {path}, which holds the classes again"));
+                continue;
+            }
+            let earlier = self.findings.ignored.len();
+            let files = images_under(&child.path, &mut self.findings);
+            if files.is_empty() {
+                // The folder stands for all that is in it.
+                self.findings.ignored.truncate(earlier);
+                self.findings.ignored.push(child.path);
+            }
+            labelled.extend(files.into_iter().map(|file| (file, child.name.clone())));
+        }
+        labelled
+    }
+
+    fn note_unlabelled(&mut self, path: &Path) {
+        self.findings.notes.push(format!("left out {}, which has no labels", path.display()));
+    }
+}
+
+fn no_classes(folder: &Folder, layout: &TableLayout) -> Error {
+    let tables: Vec<_> = folder.tables().iter().map(|table| name_of(table)).collect();
+    let cause = match (tables.is_empty(), *layout == TableLayout::default()) {
+        (true, true) => {
+            "has no folders of images for classes, as in cat/1.jpg or train/cat/1.jpg".into()
+        }
+        (true, false) => "has no table for the columns that were named".into(),
+        (false, _) => {
+            format!("has no class folders: give one of its tables, {}", tables.join(", "))
+        }
+    };
+    Error::file(&folder.path, cause)
 }
 
 /// Bytes that are not UTF-8 are escaped, so that two such names stay two classes.
-fn class_name(name: &OsStr) -> String {
+fn name_of(path: &Path) -> String {
+    let name = path.file_name().unwrap_or(OsStr::new(""));
     name.to_str().map_or_else(|| name.as_encoded_bytes().escape_ascii().to_string(), String::from)
-}
-
-/// The images at any depth, in the order of their names.
-pub(super) fn images_under(folder: &Path, findings: &mut Findings) -> Vec<PathBuf> {
-    let files = entries(folder, usize::MAX, findings).into_iter();
-    let (images, others): (Vec<_>, Vec<_>) =
-        files.filter(|file| !file.file_type().is_dir()).partition(is_image);
-    findings.ignored.extend(others.into_iter().map(DirEntry::into_path));
-    images.into_iter().map(DirEntry::into_path).collect()
-}
-
-fn is_image(file: &DirEntry) -> bool {
-    let starts_as_one = || {
-        let mut start = [0; 16];
-        let read =
-            std::fs::File::open(file.path()).and_then(|mut file| file.read_exact(&mut start));
-        // To the guess, any text that starts with "BM" is a bitmap.
-        let is_text =
-            start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
-        read.is_ok()
-            && !is_text
-            && image::guess_format(&start).is_ok_and(|format| format.reading_enabled())
-    };
-    file.file_type().is_file()
-        && ([EXTENSIONS, RAW_EXTENSIONS].iter().any(|known| has_extension(file.path(), known))
-            || starts_as_one())
-}
-
-fn entries(folder: &Path, depth: usize, findings: &mut Findings) -> Vec<DirEntry> {
-    let is_litter = |name: &OsStr| {
-        name.as_encoded_bytes().starts_with(b".")
-            || LITTER.iter().any(|litter| name.eq_ignore_ascii_case(litter))
-    };
-    let walk = WalkDir::new(folder).min_depth(1).max_depth(depth).follow_links(true);
-    let mut entries = Vec::new();
-    for entry in
-        walk.sort_by_file_name().into_iter().filter_entry(|entry| !is_litter(entry.file_name()))
-    {
-        match entry {
-            Ok(entry) => entries.push(entry),
-            // The filter sees no broken link, such as the one with which Emacs locks a file.
-            Err(error)
-                if error.depth() > 0
-                    && error.path().and_then(Path::file_name).is_some_and(is_litter) => {}
-            Err(error) => {
-                let cause = error
-                    .io_error()
-                    .map_or("links to a folder above it".into(), ToString::to_string);
-                findings.unreadable.push(Error::file(error.path().unwrap_or(folder), cause));
-            }
-        }
-    }
-    entries
 }

@@ -125,7 +125,7 @@ fn examples(
     let labels = body(&mut labels, count).in_file(&label_path)?;
     let pixels = body(&mut images, count * rows * columns).in_file(&image_path)?;
     let examples = pixels.chunks_exact(rows * columns).zip(labels).map(|(bytes, label)| {
-        let picture = Picture { size: [rows, columns], channels: 1, bytes: bytes.to_vec() };
+        let picture = Picture::from_bytes([rows, columns], 1, bytes.to_vec());
         Example { item: Item::Pixels(picture), label: label.into() }
     });
     Ok(examples.collect())

@@ -14,30 +14,50 @@
 //! # Ok::<(), mobigrad::Error>(())
 //! ```
 
+mod allowance;
 mod augment;
 mod batches;
 mod cache;
+mod copies;
 mod dataset;
 #[cfg(feature = "images")]
 mod decode;
+mod fingerprints;
 #[cfg(feature = "images")]
 mod folders;
 mod idx;
 mod images;
+#[cfg(feature = "images")]
+mod listing;
+mod loading;
+mod names;
 mod picture;
 #[cfg(feature = "images")]
 mod predict;
+mod scoring;
 mod sharing;
+mod sketch;
 mod source;
+#[cfg(feature = "images")]
+mod split_names;
 mod splits;
+mod survey;
 #[cfg(feature = "images")]
 mod table;
+mod warp;
 
 pub use augment::Augmentation;
+pub(crate) use batches::Flips;
 pub use batches::{Batch, Batches};
 pub(crate) use dataset::check;
 pub use dataset::{Arrays, Dataset};
+pub use fingerprints::Fingerprints;
 pub use images::Images;
+pub use loading::{Findings, Loading};
 pub use picture::Picture;
-pub use source::Source;
-pub use splits::{Findings, Loading, Splits};
+pub use scoring::Scope;
+pub(crate) use source::Rules;
+pub use source::{Source, TableLayout};
+pub use splits::Splits;
+pub(crate) use survey::SMALL_SIDE;
+pub use survey::Survey;

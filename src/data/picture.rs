@@ -3,15 +3,31 @@ use std::borrow::Cow;
 use ndarray::ArrayView3;
 
 use crate::error::{Error, Result, ensure};
-use crate::model::{Interpolation, Preprocessing};
+use crate::model::{Fit, Interpolation, Preprocessing};
 
 /// An upright grey or RGB image with 8 bits a channel.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Picture {
     pub(super) size: [usize; 2],
     pub(super) channels: usize,
     pub(super) bytes: Vec<u8>,
+    pub(super) assumed: Assumed,
 }
+
+/// What decoding had to decide with no model to ask.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Assumed {
+    pub white_background: bool,
+    pub all_bits: bool,
+}
+
+impl PartialEq for Picture {
+    fn eq(&self, other: &Self) -> bool {
+        (self.size, self.channels, &self.bytes) == (other.size, other.channels, &other.bytes)
+    }
+}
+
+impl Eq for Picture {}
 
 /// A rectangle of an image, as `[rows, columns]`.
 #[derive(Clone, Copy)]
@@ -34,7 +50,11 @@ impl Picture {
             pixels.shape()
         );
         let bytes = pixels.as_standard_layout().as_slice().expect("standard layout").to_vec();
-        Ok(Self { size: [rows, columns], channels, bytes })
+        Ok(Self::from_bytes([rows, columns], channels, bytes))
+    }
+
+    pub(super) fn from_bytes(size: [usize; 2], channels: usize, bytes: Vec<u8>) -> Self {
+        Self { size, channels, bytes, assumed: Assumed::default() }
     }
 
     /// The pixels, as `[rows, columns, channels]`.
@@ -43,10 +63,15 @@ impl Picture {
             .expect("the size fits the bytes")
     }
 
-    /// It as a model takes it: resized, cropped to its centre, and with the model's channels.
+    /// It as a model takes it: fitted to the model's size, and with its channels.
     pub fn fitted(&self, preprocessing: &Preprocessing) -> Result<Self> {
         check_preprocessing(preprocessing)?;
-        let mut fitted = self.reduced(preprocessing)?.centre(preprocessing)?.into_owned();
+        ensure!(
+            !(self.assumed.white_background && preprocessing.background != u8::MAX
+                || self.assumed.all_bits && preprocessing.bits != 16),
+            "this model reads transparency or 16 bits in its own way: use `Picture::decode_for`"
+        );
+        let mut fitted = self.reduced(preprocessing)?.at_input_size(preprocessing)?.into_owned();
         if let Cow::Owned(bytes) = fitted.with_channels(preprocessing.channels()) {
             (fitted.bytes, fitted.channels) = (bytes, preprocessing.channels());
         }
@@ -64,15 +89,22 @@ impl Picture {
 
     /// What is worth keeping of it: no more pixels or channels than validation reads.
     pub(super) fn reduced(&self, preprocessing: &Preprocessing) -> Result<Cow<'_, Self>> {
-        let size = self.size_before_crop(preprocessing);
+        let size = match preprocessing.fit {
+            Fit::Crop => self.size_before_crop(preprocessing),
+            Fit::Stretch => preprocessing.size,
+            Fit::Pad => self.size_within(preprocessing.size),
+        };
+        let shrinks = match preprocessing.fit {
+            Fit::Crop => size[0] < self.size[0],
+            Fit::Stretch | Fit::Pad => size[0] * size[1] < self.size[0] * self.size[1],
+        };
         let mut picture = Cow::Borrowed(self);
-        if size[0] < self.size[0] {
-            let whole = Region { corner: [0.0; 2], size: self.size.map(|side| side as f64) };
-            picture = self.resized(whole, size, preprocessing.interpolation)?;
+        if shrinks {
+            picture = self.resized(self.whole(), size, preprocessing.interpolation)?;
         }
         if picture.channels > preprocessing.mean.len() {
             let bytes = picture.bytes.as_chunks().0.iter().copied().map(luma).collect();
-            picture = Cow::Owned(Self { size: picture.size, channels: 1, bytes });
+            picture = Cow::Owned(Self::from_bytes(picture.size, 1, bytes));
         }
         Ok(picture)
     }
@@ -87,8 +119,50 @@ impl Picture {
         size.map(|side| round(least[fitted] * side / size[fitted]) as usize)
     }
 
-    /// The centre crop that validation takes.
-    pub(super) fn centre(&self, preprocessing: &Preprocessing) -> Result<Cow<'_, Self>> {
+    /// The largest size of its proportions within `target`.
+    fn size_within(&self, target: [usize; 2]) -> [usize; 2] {
+        let scales = [0, 1].map(|axis| target[axis] as f64 / self.size[axis] as f64);
+        let scaled = |side| (side as f64 * scales[0].min(scales[1])).round_ties_even() as usize;
+        self.size.map(|side| scaled(side).max(1))
+    }
+
+    pub(super) fn whole(&self) -> Region {
+        Region { corner: [0.0; 2], size: self.size.map(|side| side as f64) }
+    }
+
+    /// What validation takes of it.
+    pub(super) fn at_input_size(&self, preprocessing: &Preprocessing) -> Result<Cow<'_, Self>> {
+        let Preprocessing { size, interpolation, .. } = *preprocessing;
+        match preprocessing.fit {
+            Fit::Crop => self.centre(preprocessing),
+            Fit::Stretch => self.resized(self.whole(), size, interpolation),
+            Fit::Pad => self
+                .resized(self.whole(), self.size_within(size), interpolation)?
+                .padded(size, preprocessing.background)
+                .map(Cow::Owned),
+        }
+    }
+
+    fn padded(&self, size: [usize; 2], background: u8) -> Result<Self> {
+        let mut padded = Self::blank(size, self.channels)?;
+        padded.bytes.fill(background);
+        let [top, left] = [0, 1]
+            .map(|axis| ((size[axis] - self.size[axis]) as f64 / 2.0).round_ties_even() as usize);
+        let rows = padded.bytes.chunks_exact_mut(size[1] * self.channels).skip(top);
+        for (to, from) in rows.zip(self.bytes.chunks_exact(self.size[1] * self.channels)) {
+            to[left * self.channels..][..from.len()].copy_from_slice(from);
+        }
+        Ok(padded)
+    }
+
+    fn blank(size: [usize; 2], channels: usize) -> Result<Self> {
+        let len = size[0] * size[1] * channels;
+        let bytes =
+            bytemuck::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory { bytes: len })?;
+        Ok(Self::from_bytes(size, channels, bytes))
+    }
+
+    fn centre(&self, preprocessing: &Preprocessing) -> Result<Cow<'_, Self>> {
         let (scaled, target) = (self.size_before_crop(preprocessing), preprocessing.size);
         let mut region = Region { corner: [0.0; 2], size: [0.0; 2] };
         for axis in 0..2 {
@@ -111,10 +185,7 @@ impl Picture {
         if size == self.size && region.size == size.map(|side| side as f64) {
             return Ok(Cow::Borrowed(self));
         }
-        let len = size[0] * size[1] * self.channels;
-        let bytes =
-            bytemuck::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory { bytes: len })?;
-        let mut resized = Self { size, channels: self.channels, bytes };
+        let mut resized = Self::blank(size, self.channels)?;
         resample(self, region, &mut resized, interpolation)?;
         Ok(Cow::Owned(resized))
     }

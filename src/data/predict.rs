@@ -3,42 +3,55 @@ use std::path::{Path, PathBuf};
 use ndarray::Axis;
 use rayon::prelude::*;
 
+use super::allowance::Allowance;
 use super::decode::read_reduced;
-use super::folders::images_under;
-use super::{Findings, Picture};
+use super::listing::images_under;
+use super::{Findings, Picture, TableLayout};
 use crate::error::{Error, InFile, Result};
 use crate::model::{Classifier, Prediction};
 
 /// Images are decoded ahead of the model, up to about this many of its input pixels.
-const PIXELS_WAITING: usize = 1 << 25;
+const PIXELS_WAITING: usize = 1 << 23;
 
 impl Classifier {
     /// The `top` likeliest classes of each image file in `paths`, and of each image under the
-    /// folders there, in order. A file that cannot be read is an error among the results, and the
+    /// folders and in the tables there, in order. A file that cannot be read is an error among the results, and the
     /// rest go on. The work is done a batch at a time, as the results are taken.
     pub fn predict_files(
         &self,
         paths: &[impl AsRef<Path>],
         top: usize,
     ) -> impl Iterator<Item = Result<(PathBuf, Vec<Prediction>)>> {
+        self.predict_listed(paths, &TableLayout::default(), top)
+    }
+
+    /// As [`Self::predict_files`], for tables that need a `layout`.
+    pub fn predict_listed<P: AsRef<Path>>(
+        &self,
+        paths: &[P],
+        layout: &TableLayout,
+        top: usize,
+    ) -> impl Iterator<Item = Result<(PathBuf, Vec<Prediction>)>> + use<'_, P> {
         let (mut files, mut findings) = (Vec::new(), Findings::default());
         for path in paths.iter().map(AsRef::as_ref) {
-            let found = if path.is_dir() {
-                images_under(path, &mut findings)
-            } else {
-                vec![path.to_owned()]
+            let found = match path {
+                _ if path.is_dir() => Ok(images_under(path, &mut findings)),
+                _ if super::table::is_table(path) => super::table::files_in(path, layout),
+                _ => Ok(vec![path.to_owned()]),
             };
-            findings
-                .unreadable
-                .extend(found.is_empty().then(|| Error::file(path, "holds no images")));
-            files.extend(found);
+            match found {
+                Ok(found) if !found.is_empty() => files.extend(found),
+                Ok(_) => findings.unreadable.push(Error::file(path, "holds no images")),
+                Err(error) => findings.unreadable.push(error),
+            }
         }
         let [rows, columns] = self.description().preprocessing.size;
         let batch =
             (16 * rayon::current_num_threads()).min(PIXELS_WAITING.div_ceil(rows * columns));
-        let mut files = files.into_iter();
+        let (mut files, allowance) = (files.into_iter(), Allowance::new());
         let batches = std::iter::from_fn(move || {
-            (files.len() > 0).then(|| self.predict_batch(files.by_ref().take(batch).collect(), top))
+            (files.len() > 0)
+                .then(|| self.predict_batch(files.by_ref().take(batch).collect(), &allowance, top))
         });
         findings.unreadable.into_iter().map(Err).chain(batches.flatten())
     }
@@ -46,11 +59,13 @@ impl Classifier {
     fn predict_batch(
         &self,
         files: Vec<PathBuf>,
+        allowance: &Allowance,
         top: usize,
     ) -> Vec<Result<(PathBuf, Vec<Prediction>)>> {
         let preprocessing = &self.description().preprocessing;
-        let read =
-            |file: &PathBuf| read_reduced(file, preprocessing)?.fitted(preprocessing).in_file(file);
+        let read = |file: &PathBuf| {
+            read_reduced(file, preprocessing, allowance)?.fitted(preprocessing).in_file(file)
+        };
         let pictures: Vec<_> = files.par_iter().with_max_len(1).map(read).collect();
         let readable: Vec<_> = pictures.iter().flatten().map(Picture::view).collect();
         let predict = |views| {

@@ -1,18 +1,21 @@
 //! Decoding a round of images. Each rank decodes its share of the files and hands the pixels to the
 //! others, because the shuffle gives a rank other images in every epoch.
 
-use std::path::PathBuf;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
 
 use prost::Message;
 use rayon::prelude::*;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
 use super::Picture;
+use super::allowance::Allowance;
 use super::cache::{Cache, Stored};
 use super::images::Entry;
+use super::sketch::Sketch;
 use super::source::{Example, Item, read_reduced};
 use crate::Ranks;
-use crate::error::{Error, Result, ensure, invalid};
+use crate::error::{Error, InFile, Result, ensure, invalid};
 use crate::model::Preprocessing;
 use crate::tape::mix_seed;
 
@@ -33,6 +36,10 @@ struct Decoded {
     /// Empty if the cache has no room for them.
     #[prost(bytes = "vec", tag = "6")]
     pixels: Vec<u8>,
+    #[prost(fixed64, tag = "7")]
+    source_hash: u64,
+    #[prost(bytes = "vec", tag = "8")]
+    sketch: Vec<u8>,
 }
 
 #[derive(Message)]
@@ -42,17 +49,19 @@ struct Share {
 }
 
 /// The images in a round, which bounds what is decoded and not yet stored. All ranks must agree.
-pub(super) fn round_len(ranks: Ranks) -> usize {
+pub(super) fn round_len(ranks: Ranks, preprocessing: &Preprocessing) -> usize {
+    const PIXELS_FOR_A_THREAD: usize = 2 << 20;
+    let each = (PIXELS_FOR_A_THREAD / (preprocessing.size[0] * preprocessing.size[1])).clamp(1, 32);
     match ranks.count() {
-        1 => 32 * rayon::current_num_threads(),
-        count => (4 * count).max(256),
+        1 => each * rayon::current_num_threads(),
+        count => (4 * count).max(8 * each),
     }
 }
 
 /// Fails unless this rank has listed the files that rank 0 has. Their folders may differ.
 pub(super) fn check_listing(splits: &[Vec<Example>], ranks: Ranks) -> Result<()> {
     let add = |hash, Example { item, label }: &Example| {
-        let name = path_of(item).and_then(|path| path.file_name()).unwrap_or_default();
+        let name = item.path().and_then(|path| path.file_name()).unwrap_or_default();
         xxh3_64_with_seed(name.as_encoded_bytes(), mix_seed(hash, *label as u64))
     };
     let count = splits.iter().map(Vec::len).sum::<usize>() as f64;
@@ -69,50 +78,78 @@ pub(super) fn check_listing(splits: &[Vec<Example>], ranks: Ranks) -> Result<()>
 /// An entry for each example, or the [`Error::File`] that says why it cannot be read.
 pub(super) fn decode_round(
     round: &[Example],
-    (preprocessing, cache): (&Preprocessing, &mut Cache),
+    (preprocessing, allowance): (&Preprocessing, &Allowance),
+    cache: &mut Cache,
     ranks: Ranks,
 ) -> Result<Vec<Result<Entry>>> {
     // Pixels that came in memory are on every rank already.
-    let are_files = round.iter().all(|example| path_of(&example.item).is_some());
+    let are_files = round.iter().all(|example| example.item.path().is_some());
     let ranks = if are_files { ranks } else { Ranks::ALONE };
     let own: Vec<_> = round.iter().skip(ranks.index()).step_by(ranks.count()).collect();
-    let own =
-        own.into_par_iter().with_max_len(1).map(|one| decode(&one.item, preprocessing, cache));
+    let own = own
+        .into_par_iter()
+        .with_max_len(1)
+        .map(|one| decode(&one.item, (preprocessing, allowance), cache));
     let own = Share { images: own.collect::<Result<_>>()? };
     let mut shares: Vec<_> =
         exchange(own, ranks)?.into_iter().map(|share| share.images.into_iter()).collect();
     let keep = |(place, Example { item, label }): (usize, &Example)| {
         let image = shares[place % ranks.count()].next().expect("the ranks list the same files");
-        let (path, Decoded { hash, rows, columns, channels, .. }) =
-            (path_of(item).cloned(), &image);
-        let (hash, size, channels) =
-            (*hash, [*rows as usize, *columns as usize], *channels as usize);
+        let Decoded { hash, source_hash, rows, columns, channels, .. } = image;
+        let path = item.path().cloned();
+        let (size, channels) = ([rows as usize, columns as usize], channels as usize);
         let stored = match (&path, image.fault) {
             (Some(path), Some(cause)) => return Ok(Err(Error::file(path, cause))),
             (Some(path), None) if image.pixels.is_empty() => Stored::Original(path.clone()),
-            _ => cache.store(Picture { size, channels, bytes: image.pixels }, path.as_ref())?,
+            _ => cache.store(Picture::from_bytes(size, channels, image.pixels), path.as_ref())?,
         };
-        Ok(Ok(Entry { label: *label, path, hash, stored }))
+        let sketch = Sketch::from_bytes(&image.sketch).map(Box::new);
+        Ok(Ok(Entry { label: *label, path, hash, source_hash, sketch, stored }))
     };
     round.iter().enumerate().map(keep).collect()
 }
 
-fn decode(item: &Item, preprocessing: &Preprocessing, cache: &Cache) -> Result<Decoded> {
-    let Picture { size, channels, mut bytes } = match item {
-        Item::Pixels(picture) => picture.reduced(preprocessing)?.into_owned(),
-        Item::File(path) => match read_reduced(path, preprocessing) {
-            Err(Error::File { cause, .. }) => {
-                return Ok(Decoded { fault: Some(cause), ..Decoded::default() });
+fn decode(
+    item: &Item,
+    (preprocessing, allowance): (&Preprocessing, &Allowance),
+    cache: &Cache,
+) -> Result<Decoded> {
+    let hash_of = |picture: &Picture| xxh3_64_with_seed(&picture.bytes, picture.size[0] as u64);
+    let (picture, source_hash, sketch) = match item {
+        Item::Pixels(picture) => {
+            (picture.reduced(preprocessing)?.into_owned(), hash_of(picture), Vec::new())
+        }
+        Item::File(path) => {
+            let read = read_reduced(path, preprocessing, allowance);
+            match read.and_then(|picture| Ok((picture, hash_of_file(path).in_file(path)?))) {
+                Ok((picture, hash)) => {
+                    let sketch = Sketch::of(&picture)?.0.to_vec();
+                    (picture, hash, sketch)
+                }
+                Err(Error::File { cause, .. }) => {
+                    return Ok(Decoded { fault: Some(cause), ..Decoded::default() });
+                }
+                Err(error) => return Err(error),
             }
-            picture => picture?,
-        },
+        }
     };
-    let hash = xxh3_64_with_seed(&bytes, size[0] as u64);
-    if path_of(item).is_some() && !cache.has_room_for(bytes.len()) {
+    let (hash, Picture { size, channels, mut bytes, .. }) = (hash_of(&picture), picture);
+    if item.path().is_some() && !cache.has_room_for(bytes.len()) {
         bytes = Vec::new();
     }
     let [rows, columns, channels] = [size[0], size[1], channels].map(|count| count as u64);
-    Ok(Decoded { fault: None, hash, rows, columns, channels, pixels: bytes })
+    Ok(Decoded { fault: None, hash, rows, columns, channels, pixels: bytes, source_hash, sketch })
+}
+
+fn hash_of_file(path: &Path) -> std::io::Result<u64> {
+    let mut file = BufReader::with_capacity(1 << 16, std::fs::File::open(path)?);
+    let mut hasher = Xxh3::new();
+    while let part @ [_, ..] = file.fill_buf()? {
+        hasher.update(part);
+        let len = part.len();
+        file.consume(len);
+    }
+    Ok(hasher.digest())
 }
 
 /// The share of every rank.
@@ -126,11 +163,4 @@ fn exchange(own: Share, ranks: Ranks) -> Result<Vec<Share>> {
         Share::decode(&bytes[..]).map_err(|cause| invalid!("the images of rank {root}: {cause}"))
     };
     (0..ranks.count()).map(hear).collect()
-}
-
-fn path_of(item: &Item) -> Option<&PathBuf> {
-    match item {
-        Item::File(path) => Some(path),
-        Item::Pixels(_) => None,
-    }
 }

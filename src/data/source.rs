@@ -1,13 +1,14 @@
 use std::path::{Path, PathBuf};
 
 use ndarray::ArrayView4;
+use serde::{Deserialize, Serialize};
 
 use super::dataset::check_labels;
 #[cfg(feature = "images")]
 pub(super) use super::decode::read_reduced;
 use super::{Findings, Picture, idx};
 use crate::error::{InFile, Result};
-use crate::model::{Interpolation, Preprocessing};
+use crate::model::{Fit, Interpolation, Preprocessing};
 
 /// A list of labelled images, perhaps already split. Image files are not decoded yet.
 #[derive(Default)]
@@ -19,6 +20,49 @@ pub struct Source {
     /// Whether the labels came as numbers, which mean the same under any class names.
     pub(super) is_numbered: bool,
     pub(super) findings: Findings,
+    /// The folder from which reports name its files.
+    pub(super) root: Option<PathBuf>,
+    pub(super) rules: Rules,
+}
+
+/// How data is read and split. A run keeps to the rules that it began with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Rules {
+    /// Those of format version 1: names as they are spelt and in the order of their bytes, splits by
+    /// their exact names alone, and no image left out as a copy.
+    Version1,
+    #[default]
+    #[serde(rename = "version2")]
+    Current,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Split {
+    Train,
+    Validation,
+    Test,
+}
+
+impl Split {
+    pub const ALL: [Self; 3] = [Self::Train, Self::Validation, Self::Test];
+
+    pub fn name(self) -> &'static str {
+        ["training", "validation", "test"][self as usize]
+    }
+}
+
+/// Where a table has what. Whatever is `None` is worked out from the table.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TableLayout {
+    /// The heading of the images' paths, file names or ids.
+    pub path_column: Option<String>,
+    /// The heading of the labels, or those of one-hot columns with commas between them.
+    pub label_column: Option<String>,
+    /// The heading of the splits, or `none`.
+    pub split_column: Option<String>,
+    /// The folder that holds the images.
+    pub images: Option<PathBuf>,
 }
 
 pub(super) struct Example {
@@ -32,18 +76,46 @@ pub(super) enum Item {
     File(PathBuf),
 }
 
+impl Item {
+    pub fn path(&self) -> Option<&PathBuf> {
+        match self {
+            Self::File(path) => Some(path),
+            Self::Pixels(_) => None,
+        }
+    }
+}
+
 impl Source {
     /// Lists class folders, a folder of idx files, or a CSV file of paths and labels.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::open_with(path, &TableLayout::default())
+    }
+
+    /// As [`Self::open`], for tables that need a `layout`.
+    pub fn open_with(path: impl AsRef<Path>, layout: &TableLayout) -> Result<Self> {
+        Self::open_under(path.as_ref(), layout, Rules::Current)
+    }
+
+    pub(crate) fn open_under(path: &Path, layout: &TableLayout, rules: Rules) -> Result<Self> {
         let is_folder = path.metadata().in_file(path)?.is_dir();
         if is_folder && let Some(source) = idx::open(path)? {
-            return Ok(source);
+            return Ok(source.under(rules));
         }
         #[cfg(feature = "images")]
-        return if is_folder { super::folders::open(path) } else { super::table::open(path) };
+        return if is_folder {
+            super::folders::open(path, layout, rules)
+        } else {
+            super::table::open(path, layout, rules)
+        };
         #[cfg(not(feature = "images"))]
-        Err(needs_feature(path))
+        {
+            let _ = layout;
+            Err(needs_feature(path))
+        }
+    }
+
+    pub(crate) fn under(self, rules: Rules) -> Self {
+        Self { rules, ..self }
     }
 
     /// A copy of `[images, rows, columns, 1 or 3]` pixels, with the class of each image.
@@ -61,7 +133,7 @@ impl Source {
         Ok(Self { classes, train, ..Self::default() })
     }
 
-    /// The names of the classes. Those of folders and CSV files are sorted.
+    /// The names of the classes. Those of folders and tables are in natural order: 10 follows 9.
     pub fn classes(&self) -> &[String] {
         &self.classes
     }
@@ -88,53 +160,17 @@ impl Source {
             ((mean / 255.0) as f32, (deviation / 255.0) as f32)
         });
         let (mean, std) = statistics.unzip();
-        Some(Preprocessing {
-            size,
-            mean,
-            std,
-            crop_fraction: 1.0,
-            interpolation: Interpolation::Bilinear,
-        })
-    }
-
-    /// The files of the training, validation and test splits, each with its class's name.
-    #[cfg(feature = "images")]
-    pub(super) fn from_files(
-        splits: [Vec<(PathBuf, String)>; 3],
-        findings: Findings,
-    ) -> Result<Self> {
-        let naming = if splits[0].is_empty() { &splits[..] } else { &splits[..1] };
-        let names: std::collections::BTreeSet<_> =
-            naming.iter().flatten().map(|(_, class)| class).collect();
-        let classes: Vec<_> = names.into_iter().cloned().collect();
-        let [train, validation, test] = splits.map(|files| {
-            let examples =
-                files.into_iter().map(|(path, class)| match classes.binary_search(&class) {
-                    Ok(label) => Ok(Example { item: Item::File(path), label }),
-                    Err(_) => {
-                        Err(format!("its class {class:?} has no training images")).in_file(path)
-                    }
-                });
-            examples.collect::<Result<_>>()
-        });
-        let (train, validation, test) = (train?, validation?, test?);
-        Ok(Self { classes, train, validation, test, is_numbered: false, findings })
-    }
-}
-
-/// The place of a split's name among training, validation and test.
-#[cfg(feature = "images")]
-pub(super) fn split_named(name: &str) -> Option<usize> {
-    match &*name.to_ascii_lowercase() {
-        "train" | "training" => Some(0),
-        "val" | "valid" | "validation" => Some(1),
-        "test" | "testing" => Some(2),
-        _ => None,
+        let plain = Preprocessing::plain(size, channels).with_fit(Fit::Stretch);
+        Some(Preprocessing { mean, std, interpolation: Interpolation::Bilinear, ..plain })
     }
 }
 
 #[cfg(not(feature = "images"))]
-pub(super) fn read_reduced(path: &Path, _: &Preprocessing) -> Result<Picture> {
+pub(super) fn read_reduced(
+    path: &Path,
+    _: &Preprocessing,
+    _: &super::allowance::Allowance,
+) -> Result<Picture> {
     Err(needs_feature(path))
 }
 

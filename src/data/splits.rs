@@ -1,58 +1,17 @@
-//! Decoding a [`Source`], checking it, and splitting it.
+//! Splitting a [`Source`] so that no score counts what was trained on.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 
-use super::cache::Cache;
+use super::copies::{self, Kinship};
 use super::images::Entry;
-use super::picture::check_preprocessing;
-use super::source::Example;
-use super::{Images, Source, sharing};
+use super::loading::decode;
+use super::source::{Rules, Split};
+use super::{Findings, Images, Loading, Source, sharing};
 use crate::Ranks;
-use crate::error::{Error, Result, ensure, invalid};
+use crate::error::{Result, ensure, invalid};
 use crate::model::Preprocessing;
 use crate::tape::mix_seed;
-
-/// How a [`Source`] is loaded.
-#[derive(Clone, Debug)]
-pub struct Loading {
-    /// The memory for decoded images. It starts at 1 GiB.
-    pub memory_bytes: usize,
-    /// The size of a temporary file for those that do not fit. It starts at 8 GiB. Images past
-    /// both bounds are decoded each time that they are read.
-    pub disk_bytes: u64,
-    /// Whether an unreadable image is left out. Otherwise it is an error.
-    pub skip_unreadable: bool,
-    /// The share of each class to hold out when the source has no validation split. `None` is a
-    /// fifth, up to about 5,000 images.
-    pub validation_share: Option<f64>,
-    /// It chooses the images that are held out.
-    pub seed: u64,
-}
-
-impl Default for Loading {
-    fn default() -> Self {
-        Self {
-            memory_bytes: 1 << 30,
-            disk_bytes: 8 << 30,
-            skip_unreadable: false,
-            validation_share: None,
-            seed: 0,
-        }
-    }
-}
-
-/// What a user should hear about their data.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Findings {
-    /// The images that were left out, each with its cause.
-    pub unreadable: Vec<Error>,
-    /// Files that are no images, and images and folders that belong to no class.
-    pub ignored: Vec<PathBuf>,
-    /// Each validation or test file that has the pixels of a training file, and that file.
-    pub duplicates: Vec<[PathBuf; 2]>,
-}
 
 /// A loaded data set.
 #[non_exhaustive]
@@ -67,6 +26,24 @@ pub struct Splits {
     pub findings: Findings,
 }
 
+/// A decoded image on its way to a split.
+struct Member {
+    entry: Entry,
+    split: Split,
+    /// Its place in the split that it came in.
+    place: usize,
+    kinship: Kinship,
+    /// Whether the starting weights were trained on it.
+    is_seen: bool,
+}
+
+impl Member {
+    fn name(&self) -> PathBuf {
+        let numbered = || format!("{} image {}", self.split.name(), self.place).into();
+        self.entry.path.clone().unwrap_or_else(numbered)
+    }
+}
+
 impl Source {
     /// Decodes every image in parallel, and holds out a validation split if there is none.
     /// `progress` hears how many images of how many are done, and stops the work by failing.
@@ -79,7 +56,7 @@ impl Source {
         loading: &Loading,
         progress: impl FnMut(usize, usize) -> Result<()>,
     ) -> Result<Splits> {
-        let Self { classes, train, validation, test, mut findings, .. } = self;
+        let Self { classes, train, validation, test, mut findings, root, rules, .. } = self;
         ensure!(!train.is_empty(), "the data has no training split");
         ensure!(classes.len() > 1, "the only class is {:?}, and training needs two", classes[0]);
         let share = loading.validation_share.unwrap_or((5000.0 / train.len() as f64).min(0.2));
@@ -88,120 +65,121 @@ impl Source {
             "the validation share is {share}, and must be between 0 and 1"
         );
         let listed: BTreeSet<_> = train.iter().map(|example| example.label).collect();
+        let check_classes = |members: &[Member], what: &str| {
+            let training = members.iter().filter(|member| member.split == Split::Train);
+            let left: BTreeSet<_> = training.map(|member| member.entry.label).collect();
+            let lost = listed.difference(&left).next();
+            lost.map_or(Ok(()), |&lost| Err(invalid!("class {:?} has no {what}", classes[lost])))
+        };
 
         let (ranks, splits) = (Ranks::current()?, [train, validation, test]);
-        let [mut train, mut validation, test] = ranks.together(|| {
+        let decoded = ranks.together(|| {
             sharing::check_listing(&splits, ranks)?;
             decode((splits, ranks), preprocessing, loading, &mut findings, progress)
         })?;
-        let readable: BTreeSet<_> = train.iter().map(|entry| entry.label).collect();
-        if let Some(&lost) = listed.difference(&readable).next() {
-            return Err(invalid!("class {:?} has no readable training image", classes[lost]));
-        }
-        if validation.is_empty() {
-            (validation, train) = hold_out(train, classes.len(), share, loading.seed);
-            ensure!(
-                !validation.is_empty(),
-                "no class has two different images, so none can be held out for validation"
-            );
-        }
-        let trained: HashMap<_, _> = train.iter().map(|entry| (entry.hash, &entry.path)).collect();
-        findings.duplicates = (validation.iter().chain(&test))
-            .filter_map(|entry| Some([entry.path.clone()?, (*trained.get(&entry.hash)?).clone()?]))
+        let entries: Vec<_> = decoded.iter().flatten().collect();
+        let kinships = match rules {
+            Rules::Version1 => copies::exact(&entries),
+            Rules::Current => copies::find(&entries, preprocessing)?,
+        };
+        let seen = loading.seen.recognize(&entries, &classes);
+        let placed = decoded.into_iter().zip(Split::ALL).flat_map(|(entries, split)| {
+            entries.into_iter().enumerate().map(move |(place, entry)| (entry, split, place))
+        });
+        let mut members: Vec<_> = (placed.zip(kinships).zip(seen))
+            .map(|(((entry, split, place), kinship), is_seen)| Member {
+                entry,
+                split,
+                place,
+                kinship,
+                is_seen,
+            })
             .collect();
-
-        let images = |entries| Images::new(entries, &classes, preprocessing);
-        let test = (!test.is_empty()).then(|| images(test));
-        Ok(Splits { train: images(train), validation: images(validation), test, findings })
-    }
-
-    /// As [`Self::load`], for scoring a model that has these `classes`. It takes the test split if
-    /// there is one, or else the validation split, or else every image.
-    pub fn load_for_scoring(
-        self,
-        classes: &[String],
-        preprocessing: &Preprocessing,
-        loading: &Loading,
-        progress: impl FnMut(usize, usize) -> Result<()>,
-    ) -> Result<(Images, Findings)> {
-        let Self { classes: names, train, validation, test, is_numbered, mut findings } = self;
-        let mut examples =
-            [test, validation].into_iter().find(|split| !split.is_empty()).unwrap_or(train);
-        let places: HashMap<_, _> = classes.iter().zip(0..).collect();
-        let knows_names = names.iter().all(|name| places.contains_key(name));
-        let are_numbers = |names: &[String]| names.iter().all(|name| name.parse::<u32>().is_ok());
-        // A label that is a number finds the model's class of that name, or else of that place.
-        let by_name_of_number = is_numbered && are_numbers(classes);
-        let by_place = is_numbered && !by_name_of_number && !knows_names && are_numbers(&names);
-        for Example { label, .. } in &mut examples {
-            let name = &if by_name_of_number { label.to_string() } else { names[*label].clone() };
-            let place = if by_place { Some(*label) } else { places.get(name).copied() };
-            *label = place.filter(|&place| place < classes.len()).ok_or_else(|| {
-                let some = &classes[..classes.len().min(10)];
-                invalid!(
-                    "the model has no class {name:?}: its {} start with {some:?}",
-                    classes.len()
-                )
-            })?;
+        check_classes(&members, "readable training image")?;
+        if rules == Rules::Current {
+            findings.conflicts = remove_conflicts(&mut members);
+            check_classes(&members, "training image whose pixels are not also in another class")?;
         }
-        let [entries] =
-            decode(([examples], Ranks::ALONE), preprocessing, loading, &mut findings, progress)?;
-        ensure!(!entries.is_empty(), "there is no readable image to score");
-        Ok((Images::new(entries, classes, preprocessing), findings))
-    }
-}
+        if members.iter().all(|member| member.split != Split::Validation) {
+            hold_out(&mut members, classes.len(), share, loading.seed)?;
+        }
 
-fn decode<const SPLITS: usize>(
-    (splits, ranks): ([Vec<Example>; SPLITS], Ranks),
-    preprocessing: &Preprocessing,
-    loading: &Loading,
-    findings: &mut Findings,
-    mut progress: impl FnMut(usize, usize) -> Result<()>,
-) -> Result<[Vec<Entry>; SPLITS]> {
-    check_preprocessing(preprocessing)?;
-    let (total, mut done) = (splits.iter().map(Vec::len).sum(), 0);
-    let (mut cache, mut decoded) = (Cache::new(loading), [(); SPLITS].map(|()| Vec::new()));
-    for (examples, entries) in splits.into_iter().zip(&mut decoded) {
-        let mut examples = examples.into_iter();
-        while examples.len() > 0 {
-            let round: Vec<_> = examples.by_ref().take(sharing::round_len(ranks)).collect();
-            done += round.len();
-            for result in sharing::decode_round(&round, (preprocessing, &mut cache), ranks)? {
-                match result {
-                    Ok(entry) => entries.push(entry),
-                    Err(error) => findings.unreadable.push(error),
-                }
+        let mut trained = HashMap::new();
+        for member in members.iter().filter(|member| member.split == Split::Train) {
+            trained.entry(member.kinship.picture).or_insert_with(|| member.name());
+        }
+        let (mut splits, mut fingerprints) = ([const { Vec::new() }; 3], loading.seen.clone());
+        for member in members {
+            let original = trained.get(&member.kinship.picture);
+            if original.is_some() {
+                fingerprints.add(&member.entry, member.kinship, &classes);
             }
-            progress(done, total)?;
+            match original {
+                _ if member.split == Split::Train || rules == Rules::Version1 => {
+                    splits[member.split as usize].push(member.entry)
+                }
+                Some(original) => findings.duplicates.push([member.name(), original.clone()]),
+                None if member.is_seen => findings.seen += 1,
+                None => splits[member.split as usize].push(member.entry),
+            }
         }
+        let [train, validation, test] = splits;
+        ensure!(
+            !validation.is_empty(),
+            "no validation image is unseen: each is a copy of a training image, or one that the \
+             starting weights were trained on. Give it other images, or remove that split"
+        );
+        let images = |entries| Images::new(entries, &classes, preprocessing).under(root.as_deref());
+        let (mut train, test) = (images(train), (!test.is_empty()).then(|| images(test)));
+        train.fingerprints = Some(fingerprints);
+        Ok(Splits { train, validation: images(validation), test, findings })
     }
-    let causes: String = findings.unreadable.iter().map(|error| format!("\n  {error}")).collect();
-    ensure!(
-        loading.skip_unreadable || causes.is_empty(),
-        "{} of the images cannot be read:{causes}\nRemove them, or pass --skip-unreadable.",
-        findings.unreadable.len()
-    );
-    Ok(decoded)
 }
 
-/// `share` of each class, and the rest. The choice goes by the pixels, so copies of an image stay
-/// on one side.
-fn hold_out(
-    entries: Vec<Entry>,
-    classes: usize,
-    share: f64,
-    seed: u64,
-) -> (Vec<Entry>, Vec<Entry>) {
-    let rank = |entry: &Entry| mix_seed(seed, entry.hash);
-    let mut ranks = vec![BTreeSet::new(); classes];
-    for entry in &entries {
-        ranks[entry.label].insert(rank(entry));
+/// Leaves out, and returns, each set of images with the same pixels and more than one label.
+fn remove_conflicts(members: &mut Vec<Member>) -> Vec<Vec<PathBuf>> {
+    let (mut labels, mut conflicts) = (HashMap::new(), BTreeMap::new());
+    for Member { entry, .. } in members.iter() {
+        if *labels.entry(entry.hash).or_insert(entry.label) != entry.label {
+            conflicts.insert(entry.hash, Vec::new());
+        }
     }
-    let held: HashSet<_> = (ranks.iter().filter(|ranks| ranks.len() > 1))
+    members.retain(|member| {
+        conflicts.get_mut(&member.entry.hash).map(|names| names.push(member.name())).is_none()
+    });
+    let mut conflicts: Vec<_> = conflicts.into_values().collect();
+    conflicts.sort();
+    conflicts
+}
+
+/// Moves `share` of each class's pictures, with their copies, from training to validation.
+fn hold_out(members: &mut [Member], classes: usize, share: f64, seed: u64) -> Result<()> {
+    let rank = |member: &Member| mix_seed(seed, member.kinship.picture);
+    let seen: HashSet<_> = members.iter().filter(|member| member.is_seen).map(rank).collect();
+    let mut ranks = vec![BTreeSet::new(); classes];
+    for member in members.iter().filter(|member| member.split == Split::Train) {
+        ranks[member.entry.label].insert(rank(member));
+    }
+    ranks.retain(|ranks| ranks.len() > 1);
+    ensure!(
+        !ranks.is_empty(),
+        "no class has two different images, so none can be held out for validation"
+    );
+    let held: HashSet<_> = (ranks.iter())
         .flat_map(|ranks| {
             let count = (share * ranks.len() as f64).round() as usize;
-            ranks.iter().take(count.clamp(1, ranks.len() - 1))
+            ranks.iter().filter(|rank| !seen.contains(rank)).take(count.clamp(1, ranks.len() - 1))
         })
         .collect();
-    entries.into_iter().partition(|entry| held.contains(&rank(entry)))
+    ensure!(
+        !held.is_empty(),
+        "the starting weights were trained on every image, so none can validate them: add others, \
+         such as the validation split of their run"
+    );
+    for member in members.iter_mut().filter(|member| member.split == Split::Train) {
+        if held.contains(&rank(member)) {
+            member.split = Split::Validation;
+        }
+    }
+    Ok(())
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use memmap2::MmapMut;
 
+use crate::budget::address_limit;
 use crate::error::{Error, Result};
 use crate::lock;
 
@@ -29,6 +30,7 @@ struct Arena {
 struct Region {
     _mapping: Option<MmapMut>,
     start: usize,
+    size: usize,
     /// Sorted offsets from `start`.
     free: Vec<Range<usize>>,
     high_water: usize,
@@ -36,6 +38,9 @@ struct Region {
 
 impl Pool {
     pub fn new(reserve: usize) -> Self {
+        // Under a limit on address space, one pool's reserve would starve the others.
+        let most = address_limit().map_or(u64::MAX, |limit| limit / 128);
+        let reserve = most.min(reserve as u64) as usize;
         Self(Arc::new(Mutex::new(Arena { reserve, ..Arena::default() })))
     }
 
@@ -48,6 +53,14 @@ impl Pool {
     /// The bytes that have ever been handed out, which is what the pool keeps resident.
     pub fn footprint(&self) -> usize {
         lock(&self.0).regions.iter().map(|region| region.high_water).sum()
+    }
+
+    /// What it takes of the [budget](crate::budget).
+    pub fn cost(&self) -> usize {
+        if address_limit().is_none() {
+            return self.footprint();
+        }
+        lock(&self.0).regions.iter().map(|region| region.size + HUGE_PAGE).sum()
     }
 
     /// A buffer of `len` floats, aligned to a cache line, with whatever was last in it.
@@ -89,7 +102,7 @@ impl Arena {
             mapping.as_mut_ptr().expose_provenance().next_multiple_of(HUGE_PAGE)
         });
         let free = std::iter::once(0..size).collect();
-        self.regions.push(Region { _mapping: mapping, start, free, high_water: 0 });
+        self.regions.push(Region { _mapping: mapping, start, size, free, high_water: 0 });
         Ok(())
     }
 }

@@ -34,18 +34,21 @@ impl Machine {
     pub fn measure(budget: Duration) -> Result<Self> {
         let (simd, threads) = (Simd::detect()?, rayon::current_num_threads());
         let pool = Pool::new(0);
-        let (mut from, mut to) = (pool.take(BUFFER_LEN)?, pool.take(BUFFER_LEN)?);
+        // Both buffers together take at most a quarter of the free memory.
+        let len = (crate::budget::available_bytes() / 32).min(BUFFER_LEN as u64) as usize;
+        let len = len.next_multiple_of(4 * LINE * threads).max(LINE);
+        let (mut from, mut to) = (pool.take(len)?, pool.take(len)?);
         // Some CPUs move zeros faster than other values.
         parallel::for_each_part(&mut from, LINE, threads, |range, part| {
             part.iter_mut().zip(range).for_each(|(value, index)| *value = index as f32);
         });
-        let read = best_rate(budget, 4 * BUFFER_LEN, || {
+        let read = best_rate(budget, 4 * len, || {
             parallel::for_each_part(&mut to, LINE, threads, |range, _| {
                 black_box(vectorized!(simd, |v| read(v, &from[range])));
             });
         });
         let [plain, streamed] = [false, true].map(|streams| {
-            best_rate(budget, 8 * BUFFER_LEN, || {
+            best_rate(budget, 8 * len, || {
                 parallel::for_each_part(&mut to, LINE, threads, |range, to| {
                     vectorized!(simd, |v| copy(v, &from[range], to, streams));
                 });

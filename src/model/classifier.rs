@@ -3,10 +3,8 @@ use std::path::Path;
 use ndarray::{Array2, ArrayView1, ArrayView4, Axis};
 use serde::Serialize;
 
-use super::{
-    Architecture, Description, Intensity, TensorReader, download, imagenet_classes, load_weights,
-};
-use crate::error::{Error, Result, ensure, invalid};
+use super::{Architecture, Description, Intensity, Origin, TensorReader};
+use crate::error::{Result, ensure, invalid};
 use crate::kernels::memory::Pool;
 use crate::nn::Layer;
 use crate::{Runtime, Tensor};
@@ -53,19 +51,25 @@ impl Classifier {
         Ok(Self { model: Box::new(model), description, runtime, inputs })
     }
 
-    /// Loads the saved model at this path, or the ImageNet model of this hub name, such as
-    /// `timm/mobilenetv2_100.ra_in1k`.
+    /// Loads the saved model at this path, timm's weights with their `config.json` beside them, or the
+    /// hub model of this name, such as `timm/mobilenetv2_100.ra_in1k`.
     pub fn open(path_or_name: impl AsRef<Path>) -> Result<Self> {
-        let path = path_or_name.as_ref();
-        match TensorReader::open(path) {
-            Err(missing) if !path.exists() => Self::from_hub(path, missing),
-            reader => Self::from_reader(reader?),
-        }
+        let origin = Origin::of(path_or_name.as_ref());
+        let description = origin.description().map_err(|error| match origin {
+            Origin::File(path) if !path.exists() => {
+                let models = Architecture::built_in();
+                let names: Vec<_> =
+                    models.filter_map(|it| it.pretrained().map(String::from)).collect();
+                error.advising(format!("Hub models have names such as {}", names.join(", ")))
+            }
+            _ => error,
+        })?;
+        Self::from_reader(TensorReader::open(&origin.weights()?)?, description)
     }
 
     /// Loads the bytes of a saved model.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        Self::from_reader(TensorReader::from_bytes(bytes)?)
+        Self::from_reader(TensorReader::from_bytes(bytes)?, None)
     }
 
     /// Loads the bytes of a saved hand-written model into `model`.
@@ -76,8 +80,8 @@ impl Classifier {
         Self::new(model, description)
     }
 
-    fn from_reader(mut reader: TensorReader) -> Result<Self> {
-        let description = description_in(&reader)?;
+    fn from_reader(mut reader: TensorReader, description: Option<Description>) -> Result<Self> {
+        let description = description.map_or_else(|| description_in(&reader), Ok)?;
         let architecture = description.architecture.as_ref().ok_or_else(|| {
             reader.fault(
                 "this model is hand-written, so only the Rust program that defines its struct can \
@@ -87,21 +91,6 @@ impl Classifier {
         let network = architecture.build().map_err(|cause| reader.fault(cause))?;
         reader.load("", &network)?;
         Self::new(network, description)
-    }
-
-    /// `missing` is the error of opening `name` as a file.
-    fn from_hub(name: &Path, missing: Error) -> Result<Self> {
-        let mut models: Vec<_> = Architecture::built_in()
-            .filter_map(|model| Some((model.pretrained()?.to_owned(), model)))
-            .collect();
-        let Some(at) = models.iter().position(|(known, _)| name == Path::new(known)) else {
-            let known: Vec<_> = models.into_iter().map(|(known, _)| known).collect();
-            return Err(missing.advising(format!("The hub models are {}", known.join(", "))));
-        };
-        let (name, architecture) = models.swap_remove(at);
-        let network = architecture.build()?;
-        load_weights(&network, download(&name)?)?;
-        Self::new(network, Description::new(&architecture, imagenet_classes()))
     }
 
     /// Its class names, preprocessing and architecture.
@@ -118,6 +107,16 @@ impl Classifier {
     pub fn batch(&self) -> usize {
         let [rows, columns] = self.description.preprocessing.size;
         PIXELS_AT_ONCE.div_ceil(rows * columns)
+    }
+
+    /// Fails if there is too little memory for a [batch](Self::batch).
+    pub fn check_memory(&self) -> Result<()> {
+        let shape = self.description.preprocessing.batch_shape(self.batch());
+        let runtime = Runtime::shapes_only();
+        // A model that cannot be traced, such as one that reads values, may still run.
+        let _ = runtime.infer().placeholder(&shape).and_then(|it| self.model.forward(it)?.finish());
+        let bytes = runtime.budgeted_bytes() + 6 * shape.iter().product::<usize>() as u64;
+        crate::budget::check(bytes, format_args!("an input of {}x{}", shape[2], shape[1]))
     }
 
     /// The `[batch, classes]` logits of `[batch, rows, columns, channels]` images that are resized
@@ -183,7 +182,8 @@ fn description_in(reader: &TensorReader) -> Result<Description> {
     Description::in_file(reader)?.ok_or_else(|| {
         reader.fault(
             "the file holds weights alone or a checkpoint, with no architecture, class names or \
-             preprocessing: a run's saved model is its model.safetensors",
+             preprocessing: a run's saved model is its model.safetensors, and timm's weights need \
+             their config.json beside them",
         )
     })
 }

@@ -2,12 +2,14 @@
 
 mod architecture;
 mod atomic;
+mod checksum;
 mod classifier;
 mod description;
 mod hub;
 mod layout;
 mod network;
 mod onnx;
+mod origin;
 mod preprocessing;
 mod reader;
 mod version;
@@ -15,20 +17,21 @@ mod weights;
 mod writer;
 
 pub use architecture::Architecture;
-pub(crate) use atomic::{write_atomically, write_unsynced};
+pub(crate) use atomic::{Replacement, write_atomically};
 pub use classifier::{Classifier, Prediction};
 pub use description::{Description, imagenet_classes, save_model};
 pub use hub::download;
 pub use network::Network;
 pub use onnx::export_onnx;
-pub use preprocessing::{Intensity, Interpolation, Preprocessing};
+pub(crate) use origin::Origin;
+pub use preprocessing::{Fit, Intensity, Interpolation, Preprocessing};
 pub(crate) use reader::TensorReader;
 pub(crate) use version::check_version;
 pub use weights::{load_weights, save_weights};
 pub(crate) use writer::TensorWriter;
 
 /// The version of the safetensors files that we write.
-const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 2;
 
 /// All our metadata is one JSON object under this key. Several keys would be written in a random
 /// order, and equal models would not be equal files.

@@ -1,10 +1,12 @@
+use std::collections::HashMap;
 use std::path::Path;
 
-use super::{Architecture, TensorReader, download};
+use super::{Architecture, Description, Origin, TensorReader, download};
 use crate::error::{Result, invalid};
 use crate::nn::{Dropout, Layer, Linear, Module, Sequential, Visitor};
 use crate::tape::Detail;
-use crate::{Runtime, Var};
+use crate::text::composed;
+use crate::{Runtime, Tensor, Var};
 
 /// The layers of an [`Architecture`]. It takes normalised `[batch, rows, columns, channels]` images
 /// and gives logits.
@@ -74,17 +76,61 @@ impl Network {
     /// As [`load_weights`](super::load_weights), except that a classifier for another number of
     /// classes is left in the file, and `runtime` initialises ours. It returns whether that happened.
     pub fn start_from(&self, runtime: &Runtime, path: impl AsRef<Path>) -> Result<bool> {
-        let mut reader = TensorReader::open(path.as_ref())?;
-        let is_for_other_classes = matches!(
-            (reader.shape("classifier.weight"), reader.shape("classifier.bias")),
-            (Some(&[classes, features]), Some(&[biases]))
-                if classes != self.architecture.classes()
-                    && (features, biases) == (self.feature_count, classes)
-        );
-        let replaced = if is_for_other_classes { self.classifier.parameters() } else { Vec::new() };
+        let (path, mut reader) = (path.as_ref(), TensorReader::open(path.as_ref())?);
+        let described = Origin::File(path).description()?.and_then(|it| it.architecture);
+        let own = self.architecture.convolutions();
+        if let Some((padding, epsilon)) =
+            described.map(|it| it.convolutions()).filter(|&it| it != own)
+        {
+            return Err(reader.fault(format_args!(
+                "these weights need {padding:?} padding and an epsilon of {epsilon}, and the network \
+                 has {:?} and {}",
+                own.0, own.1
+            )));
+        }
+        let is_replaced =
+            self.stored_classes(&reader).is_some_and(|it| it != self.architecture.classes());
+        let replaced = if is_replaced { self.classifier.parameters() } else { Vec::new() };
         reader.load_except("", self, &replaced)?;
         runtime.fill(replaced)?;
-        Ok(is_for_other_classes)
+        Ok(is_replaced)
+    }
+
+    /// The outputs of the file's classifier, if that takes our features.
+    fn stored_classes(&self, reader: &TensorReader) -> Option<usize> {
+        match (reader.shape("classifier.weight"), reader.shape("classifier.bias")) {
+            (Some(&[classes, features]), Some(&[biases])) => {
+                ((features, biases) == (self.feature_count, classes)).then_some(classes)
+            }
+            _ => None,
+        }
+    }
+
+    /// After [`Self::start_from`] a saved model, gives each of our `classes` the classifier's row of
+    /// the saved class of that name, and the others zeros. It returns how many had one, and changes
+    /// nothing if none had.
+    pub fn keep_classes(&self, classes: &[String], path: impl AsRef<Path>) -> Result<usize> {
+        let mut reader = TensorReader::open(path.as_ref())?;
+        let Some(Description { classes: saved, .. }) = Description::in_file(&reader)? else {
+            return Ok(0);
+        };
+        let places: HashMap<_, _> = saved.iter().map(|name| composed(name)).zip(0..).collect();
+        let places: Vec<Option<usize>> =
+            classes.iter().map(|name| places.get(&composed(name)).copied()).collect();
+        let kept = places.iter().flatten().count();
+        if kept == 0 {
+            return Ok(0);
+        }
+        let stored = Linear::new(self.feature_count, saved.len()).parameters();
+        for (own, like) in self.classifier.parameters().iter().zip(&stored) {
+            let values = reader.tensor(&own.name(), like)?;
+            let rows = values
+                .as_slice()
+                .chunks_exact(saved.len())
+                .flat_map(|row| places.iter().map(|place| place.map_or(0.0, |place| row[place])));
+            own.set(Tensor::new(own.shape(), rows.collect())?)?;
+        }
+        Ok(kept)
     }
 }
 

@@ -30,14 +30,36 @@ pub enum Interpolation {
     Bicubic,
 }
 
-/// How an image becomes a model's input outside training, as in timm: it is resized to cover
-/// `size / crop_fraction`, cropped to `size` at its centre, scaled to 0..1 and normalised.
+/// How an image of any proportions gets the size of a model's input.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fit {
+    /// As in timm: it is resized to cover `size / crop_fraction`, and its centre is cropped.
+    #[default]
+    Crop,
+    /// Each side is resized by itself.
+    Stretch,
+    /// It is resized to lie within the input, and centred on the background.
+    Pad,
+}
+
+/// How an image becomes a model's input outside training: it is decoded to 8 bits, fitted to `size`,
+/// scaled to 0..1 and normalised.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Preprocessing {
     /// Rows and columns.
     pub size: [usize; 2],
-    /// The share of each side that the crop keeps.
+    /// How it gets that size.
+    #[serde(default, skip_serializing_if = "Fit::crops")]
+    pub fit: Fit,
+    /// The share of each side that [`Fit::Crop`] keeps.
     pub crop_fraction: f64,
+    /// The grey behind what is transparent, and round what is padded. 255 is white.
+    #[serde(default = "white", skip_serializing_if = "is_white")]
+    pub background: u8,
+    /// How many bits of a 16-bit file's values are in use, from 8 to 16. With 12, 4095 is white.
+    #[serde(default = "all_bits", skip_serializing_if = "is_all_bits")]
+    pub bits: u8,
     /// The resizing filter.
     pub interpolation: Interpolation,
     /// What is subtracted from each channel.
@@ -46,11 +68,49 @@ pub struct Preprocessing {
     pub std: Vec<f32>,
 }
 
+// What version 1 lacked is left out at its old value, so that a run's checksum of it stays.
+impl Fit {
+    fn crops(&self) -> bool {
+        *self == Self::Crop
+    }
+}
+
+fn is_white(background: &u8) -> bool {
+    *background == white()
+}
+
+fn is_all_bits(bits: &u8) -> bool {
+    *bits == all_bits()
+}
+
+fn white() -> u8 {
+    u8::MAX
+}
+
+fn all_bits() -> u8 {
+    16
+}
+
 impl Preprocessing {
-    /// Bicubic resizing to `size`, with no margin and no normalisation.
+    /// Bicubic resizing to cover `size`, with no margin and no normalisation.
     pub fn plain(size: [usize; 2], channels: usize) -> Self {
-        let (mean, std) = (vec![0.0; channels], vec![1.0; channels]);
-        Self { size, crop_fraction: 1.0, interpolation: Interpolation::default(), mean, std }
+        Self {
+            size,
+            fit: Fit::Crop,
+            crop_fraction: 1.0,
+            background: white(),
+            bits: all_bits(),
+            interpolation: Interpolation::default(),
+            mean: vec![0.0; channels],
+            std: vec![1.0; channels],
+        }
+    }
+
+    /// Sets the fit. One that does not crop leaves no margin either.
+    #[must_use]
+    pub fn with_fit(self, fit: Fit) -> Self {
+        let crop_fraction = if fit == Fit::Crop { self.crop_fraction } else { 1.0 };
+        Self { fit, crop_fraction, ..self }
     }
 
     /// The number of input channels.
@@ -78,7 +138,8 @@ impl Preprocessing {
 
     /// Fails if a field has a value that cannot work.
     pub fn check(&self) -> Result<()> {
-        let Self { size, crop_fraction, mean, std, .. } = self;
+        let Self { size, crop_fraction, bits, mean, std, .. } = self;
+        ensure!((8..=16).contains(bits), "bits is {bits}, and must be from 8 to 16");
         ensure!(
             size.iter().all(|side| (1..=MAX_SIDE).contains(side)),
             "the input size is {size:?}, and each side must be from 1 to {MAX_SIDE}"

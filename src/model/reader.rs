@@ -11,9 +11,10 @@ use safetensors::tensor::Metadata;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::checksum::{self, TensorsChecksum};
 use super::layout::Arrangement;
 use super::{FORMAT_VERSION, METADATA_KEY, check_version};
-use crate::error::{Error, InFile, Result, invalid};
+use crate::error::{Error, InFile, Result, ensure, invalid};
 use crate::kernels::Simd;
 use crate::kernels::memory::{Buffer, Pool};
 use crate::nn::{Module, name_parameters};
@@ -33,6 +34,8 @@ pub(crate) struct TensorReader<'a> {
     header: Metadata,
     data_start: u64,
     metadata: Map<String, Value>,
+    /// That of the tensors, until they have been held against it.
+    unverified: Option<Value>,
     pool: Pool,
 }
 
@@ -57,7 +60,52 @@ impl<'a> TensorReader<'a> {
             .map_err(|cause| invalid!("not a whole safetensors file: {cause}"))?;
         let ours = header.metadata().as_ref().and_then(|metadata| metadata.get(METADATA_KEY));
         let metadata = ours.map_or_else(|| Ok(Map::new()), |text| parse_metadata(text))?;
-        Ok(Self { stream, path: None, header, data_start, metadata, pool: Pool::new(64 << 20) })
+        let (unverified, pool) =
+            (metadata.get(checksum::TENSORS_KEY).cloned(), Pool::new(64 << 20));
+        Ok(Self { stream, path: None, header, data_start, metadata, unverified, pool })
+    }
+
+    /// Fails if the file has a checksum of its tensors, and they have another.
+    fn verify(&mut self) -> Result<()> {
+        let Some(stored) = self.unverified.clone() else { return Ok(()) };
+        if stored != self.tensors_checksum().map_err(|cause| self.fault(cause))? {
+            return Err(self.fault("is damaged: its tensors do not match their checksum"));
+        }
+        self.unverified = None;
+        Ok(())
+    }
+
+    fn tensors_checksum(&mut self) -> std::io::Result<Value> {
+        let (mut sum, mut buffer) = (TensorsChecksum::default(), vec![0; 1 << 16]);
+        let mut names = self.header.offset_keys();
+        names.sort();
+        for name in names {
+            sum.add(name.as_bytes());
+            let len = self.seek_to(&name)?;
+            for start in (0..len).step_by(buffer.len()) {
+                let part = buffer.len().min(len - start);
+                self.stream.read_exact(&mut buffer[..part])?;
+                sum.add(&buffer[..part]);
+            }
+        }
+        Ok(sum.finish())
+    }
+
+    /// Goes to the start of a tensor that the file has, and returns its number of bytes.
+    fn seek_to(&mut self, name: &str) -> std::io::Result<usize> {
+        let (start, end) = self.header.info(name).expect("checked by the caller").data_offsets;
+        self.stream.seek(SeekFrom::Start(self.data_start + start as u64)).map(|_| end - start)
+    }
+
+    /// The bytes of the tensor called `name`, if there is one.
+    pub fn bytes(&mut self, name: &str) -> Result<Option<Vec<u8>>> {
+        if self.header.info(name).is_none() {
+            return Ok(None);
+        }
+        self.verify()?;
+        let mut bytes = vec![0; self.seek_to(name).map_err(|cause| self.fault(cause))?];
+        self.stream.read_exact(&mut bytes).map_err(|cause| self.fault(cause))?;
+        Ok(Some(bytes))
     }
 
     /// An error about this file.
@@ -104,6 +152,8 @@ impl<'a> TensorReader<'a> {
             return Err(self.fault(format_args!("the weights do not fit the model: {faults}")));
         }
 
+        let bytes = wanted.iter().map(|(_, parameter)| 4 * parameter.len() as u64).sum();
+        crate::budget::check(bytes, "the model").map_err(|cause| self.fault(cause))?;
         let values = wanted.iter().map(|(name, parameter)| self.tensor(name, parameter));
         let values = values.collect::<Result<Vec<_>>>()?;
         name_parameters(module);
@@ -115,6 +165,7 @@ impl<'a> TensorReader<'a> {
         if let Some(misfit) = self.misfit(name, like) {
             return Err(self.fault(misfit));
         }
+        self.verify()?;
         let mut values = Tensor::from_pool(&self.pool, like.shape())?;
         let mut scratch = Buffer::try_scratch(values.len())?;
         let stored = &mut scratch[..values.len()];
@@ -136,8 +187,8 @@ impl<'a> TensorReader<'a> {
     }
 
     fn read_floats(&mut self, name: &str, values: &mut [f32]) -> std::io::Result<()> {
+        self.seek_to(name)?;
         let info = self.header.info(name).expect("checked by `misfit`");
-        self.stream.seek(SeekFrom::Start(self.data_start + info.data_offsets.0 as u64))?;
         let stream = &mut *self.stream;
         match info.dtype {
             Dtype::F32 if cfg!(target_endian = "little") => {
@@ -184,6 +235,12 @@ fn parse_metadata(text: &str) -> Result<Map<String, Value>> {
     let version = metadata.get("format_version").and_then(Value::as_u64);
     let version = version.ok_or_else(|| invalid!("its metadata has no format version"))?;
     check_version(version, FORMAT_VERSION)?;
+    ensure!(
+        metadata
+            .get(checksum::METADATA_KEY)
+            .is_none_or(|sum| *sum == checksum::of_metadata(&metadata)),
+        "is damaged: its metadata does not match its checksum"
+    );
     Ok(metadata)
 }
 

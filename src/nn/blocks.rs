@@ -2,7 +2,9 @@
 
 use std::sync::OnceLock;
 
-use super::{Activation, BatchNorm, Conv2d, DepthwiseConv2d, Layer, Module, Sequential, Visitor};
+use super::{
+    Activation, BatchNorm, Conv2d, DepthwiseConv2d, Layer, Module, Padding, Sequential, Visitor,
+};
 use crate::error::Result;
 use crate::{Var, module};
 
@@ -61,6 +63,8 @@ pub struct Settings {
     outputs: usize,
     kernel: usize,
     stride: usize,
+    padding: Padding,
+    epsilon: f32,
     activation: Activation,
     has_norm: bool,
     squeeze_excite: Option<SqueezeExcite>,
@@ -80,6 +84,8 @@ impl<Kind> Block<Kind> {
             outputs,
             kernel: 3,
             stride: 1,
+            padding: Padding::Centered,
+            epsilon: 1e-5,
             activation: Activation::Relu6,
             has_norm: true,
             squeeze_excite: None,
@@ -102,6 +108,16 @@ impl<Kind> Block<Kind> {
     /// Sets the stride.
     pub fn stride(self, stride: usize) -> Self {
         self.changed(|_, settings| settings.stride = stride)
+    }
+
+    /// Sets the padding of its spatial convolutions. It starts as [`Padding::Centered`].
+    pub fn padding(self, padding: Padding) -> Self {
+        self.changed(|_, settings| settings.padding = padding)
+    }
+
+    /// Sets the epsilon of its batch norms. It starts at 1e-5.
+    pub fn epsilon(self, epsilon: f32) -> Self {
+        self.changed(|_, settings| settings.epsilon = epsilon)
     }
 
     /// Sets the activation. [`Activation::Identity`] switches it off.
@@ -169,12 +185,15 @@ impl<'a> Body<'a> {
 
     /// `names` are those of the convolution and of its norm.
     fn depthwise(self, names: [&str; 2], kernel: usize, stride: usize) -> Self {
-        let channels = self.channels;
-        self.normed(names, DepthwiseConv2d::new(channels, kernel).stride(stride), channels)
+        let (channels, padding) = (self.channels, self.settings.padding);
+        let convolution = DepthwiseConv2d::new(channels, kernel).stride(stride).padding(padding);
+        self.normed(names, convolution, channels)
     }
 
     fn dense(self, names: [&str; 2], outputs: usize, kernel: usize, stride: usize) -> Self {
-        let convolution = Conv2d::new(self.channels, outputs, kernel).stride(stride);
+        let padding = if kernel > 1 { self.settings.padding } else { Padding::Centered };
+        let convolution =
+            Conv2d::new(self.channels, outputs, kernel).stride(stride).padding(padding);
         self.normed(names, convolution, outputs)
     }
 
@@ -186,7 +205,8 @@ impl<'a> Body<'a> {
     ) -> Self {
         self.layers = self.layers.named(names[0], convolution);
         if self.settings.has_norm {
-            self.layers = self.layers.named(names[1], BatchNorm::new(channels));
+            let norm = BatchNorm::new(channels).epsilon(self.settings.epsilon);
+            self.layers = self.layers.named(names[1], norm);
         }
         Self { channels, ..self }
     }

@@ -58,6 +58,13 @@ impl BatchNorm {
             [1.0, 0.0].map(|value| Parameter::new(&[channels], Role::Bias, Init::Constant(value)));
         Self { weight, bias, statistics: RunningStatistics::new(channels) }
     }
+
+    /// Sets what is added to the variance.
+    #[must_use]
+    pub fn epsilon(mut self, epsilon: f32) -> Self {
+        self.statistics.epsilon = epsilon;
+        self
+    }
 }
 
 impl Module for BatchNorm {

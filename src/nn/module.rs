@@ -4,7 +4,6 @@ use crate::error::{Result, ensure};
 use crate::kernels::memory::Pool;
 use crate::kernels::parallel;
 use crate::ops::RunningStatistics;
-use crate::tape::mix_seed;
 use crate::{Parameter, Runtime, Var};
 
 /// Something that holds parameters. [`module!`](crate::module) implements it for a struct.
@@ -184,7 +183,8 @@ pub(crate) fn name_parameters(module: &(impl Module + ?Sized)) {
 
 impl Runtime {
     /// Names the parameters of `model` and gives them their first values. Each is seeded by its
-    /// name, so adding a layer leaves the others' values alone. A shape-only runtime only names them.
+    /// name, so adding a layer leaves the others' values alone. A name that this runtime has met
+    /// before gets other values. A shape-only runtime only names them.
     pub fn initialize(&self, model: &(impl Module + ?Sized)) -> Result<()> {
         name_parameters(model);
         self.fill(model.parameters())
@@ -195,22 +195,19 @@ impl Runtime {
         if !self.computes() {
             return Ok(());
         }
+        let len = parameters.iter().map(Parameter::len).fold(0, usize::saturating_add);
+        crate::budget::check((len as u64).saturating_mul(4), "the model")?;
         // A small model then neither clears a huge page nor wakes the threads.
-        let len =
-            parameters.iter().map(Parameter::len).fold(0, usize::saturating_add).min(16 << 20);
+        let len = len.min(16 << 20);
         let pool = Pool::new(4 * len + 64 * parameters.len());
         let tasks = if parallel::task_count(0, 8 * len) > 1 { parameters.len() } else { 1 };
-        let mut results: Vec<_> =
-            parameters.into_iter().map(|parameter| (parameter, Ok(()))).collect();
+        let seeded = |parameter: Parameter| (self.seed_for(&parameter.name()), parameter, Ok(()));
+        let mut results: Vec<_> = parameters.into_iter().map(seeded).collect();
         parallel::for_each_part(&mut results, 1, tasks, |_, results| {
-            for (parameter, result) in results {
-                let seed = parameter
-                    .name()
-                    .bytes()
-                    .fold(self.seed(), |seed, byte| mix_seed(seed, byte.into()));
-                *result = parameter.initialize(&pool, seed);
+            for (seed, parameter, result) in results {
+                *result = parameter.initialize(&pool, *seed);
             }
         });
-        results.into_iter().try_for_each(|(_, result)| result)
+        results.into_iter().try_for_each(|(.., result)| result)
     }
 }

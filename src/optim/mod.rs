@@ -1,5 +1,6 @@
 //! Optimizers and learning-rate schedules.
 
+mod muon;
 mod optimizer;
 mod schedule;
 

@@ -1,19 +1,22 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
+use super::muon;
 use crate::error::{Result, ensure};
 use crate::kernels::memory::Pool;
 use crate::kernels::update::{self, Rule, SEGMENT_LEN, Segment};
 use crate::nn::Module;
 use crate::{Gradients, Parameter, Role, Tensor};
 
-/// SGD or AdamW, with PyTorch's update rules.
+/// SGD or AdamW, with PyTorch's update rules, or Muon.
 ///
 /// Weight decay starts at 0, and applies to weights alone, not to biases and batch norms, unless a
 /// [`Group`] says otherwise.
 #[must_use]
 pub struct Optimizer {
     method: Method,
+    /// Whether Muon takes the dense filters from the method.
+    has_muon: bool,
     learning_rate: f32,
     weight_decay: f32,
     factor: f32,
@@ -68,9 +71,16 @@ impl Optimizer {
         Self::new(Method::AdamW { betas, epsilon }, learning_rate)
     }
 
+    /// Muon for the filters of dense convolutions, with a Nesterov momentum of 0.9, and
+    /// [AdamW](Self::adamw) for the rest. Its updates are scaled so that one rate suits both.
+    pub fn muon(learning_rate: f32) -> Self {
+        Self { has_muon: true, ..Self::adamw(learning_rate) }
+    }
+
     fn new(method: Method, learning_rate: f32) -> Self {
         let (groups, states, pool) = (BTreeMap::new(), BTreeMap::new(), Pool::new(64 << 20));
-        Self { method, learning_rate, weight_decay: 0.0, factor: 1.0, groups, states, pool }
+        let (has_muon, weight_decay, factor) = (false, 0.0, 1.0);
+        Self { method, has_muon, learning_rate, weight_decay, factor, groups, states, pool }
     }
 
     /// Sets the weight decay.
@@ -106,7 +116,11 @@ impl Optimizer {
 
     /// Updates each parameter that has a gradient.
     pub fn step(&mut self, gradients: &Gradients) -> Result<()> {
-        let op = if matches!(self.method, Method::Sgd { .. }) { "sgd" } else { "adamw" };
+        let op = match self.method {
+            Method::Sgd { .. } => "sgd",
+            Method::AdamW { .. } if self.has_muon => "muon",
+            Method::AdamW { .. } => "adamw",
+        };
         let job = gradients.job(op, 3 + 2 * self.moment_count());
         let result = gradients.launch(job, |simd| Some(self.update(simd, gradients)))?;
         result.unwrap_or(Ok(())).map_err(|error| error.within(op))
@@ -120,16 +134,24 @@ impl Optimizer {
         let mut rules = Vec::with_capacity(changing.len());
         for (parameter, _) in &changing {
             let steps = self.state(parameter)?.steps + 1;
-            rules.push(self.rule(parameter, steps)?);
+            let (rate, decay) = self.rate_and_decay(parameter)?;
+            rules.push((self.rule(rate, decay, steps)?, self.muon_matrix(parameter), rate, decay));
         }
         let mut guards: Vec<_> = changing.iter().map(|(parameter, _)| parameter.state()).collect();
         let (mut states, mut segments) =
             (self.states.iter_mut(), Vec::with_capacity(changing.len()));
-        for (((parameter, gradient), rule), guard) in
+        let mut filters = Vec::new();
+        for (((parameter, gradient), (rule, matrix, rate, decay)), guard) in
             changing.into_iter().zip(rules).zip(&mut guards)
         {
             let (_, state) = states.find(|(id, _)| **id == parameter.id()).expect("made above");
             state.steps += 1;
+            if let Some(shape) = matrix {
+                let (weights, gradient) = (guard.values_mut()?, gradient.as_slice());
+                let velocity = state.moments[0].as_mut_slice();
+                filters.push(muon::Update { shape, rate, decay, weights, gradient, velocity });
+                continue;
+            }
             let mut moments = state.moments.iter_mut().map(Tensor::as_mut_slice);
             let mut moments =
                 [(); 2].map(|()| moments.next().unwrap_or_default().chunks_mut(SEGMENT_LEN));
@@ -144,12 +166,16 @@ impl Optimizer {
             }));
         }
         update::update(simd, &mut segments);
-        Ok(())
+        muon::update(simd, filters)
+    }
+
+    fn muon_matrix(&self, parameter: &Parameter) -> Option<[usize; 2]> {
+        self.has_muon.then(|| muon::matrix_of(parameter)).flatten()
     }
 
     /// The state of `parameter`, which starts as zeros.
     pub(crate) fn state(&mut self, parameter: &Parameter) -> Result<&mut State> {
-        let count = self.moment_count();
+        let count = if self.muon_matrix(parameter).is_some() { 1 } else { self.moment_count() };
         let place = match self.states.entry(parameter.id()) {
             Entry::Occupied(state) => return Ok(state.into_mut()),
             Entry::Vacant(place) => place,
@@ -163,7 +189,7 @@ impl Optimizer {
         Ok(place.insert(State { _parameter: parameter.clone(), steps: 0, moments }))
     }
 
-    fn rule(&self, parameter: &Parameter, step: u64) -> Result<Rule> {
+    fn rate_and_decay(&self, parameter: &Parameter) -> Result<(f32, f32)> {
         let group = self.groups.get(&parameter.id()).map(|(_, group)| *group).unwrap_or_default();
         let rate = group.learning_rate.unwrap_or(self.learning_rate) * self.factor;
         let decay = group.weight_decay.unwrap_or(if parameter.role() == Role::Weight {
@@ -177,6 +203,10 @@ impl Optimizer {
                 "the {name} is {value}, and must be finite and not negative"
             );
         }
+        Ok((rate, decay))
+    }
+
+    fn rule(&self, rate: f32, decay: f32, step: u64) -> Result<Rule> {
         match self.method {
             Method::Sgd { momentum, nesterov } => {
                 ensure!(

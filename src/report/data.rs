@@ -31,19 +31,33 @@ pub fn findings_text(findings: &Findings) -> String {
     // Annotations beside the images can run to thousands of files.
     const MOST_IGNORED: usize = 10;
     let skipped = findings.unreadable.iter().map(|error| format!("warning: skipped {error}"));
-    let duplicates = findings.duplicates.iter().map(|[scored, trained]| {
+    let duplicates = findings.duplicates.first().map(|[scored, trained]| {
+        let (count, scored, trained) = (findings.duplicates.len(), scored.display(), trained.display());
+        format!("note: left {count} copies of training images out of the scores, such as {scored}, which is {trained}")
+    });
+    let seen = (findings.seen > 0).then(|| {
         format!(
-            "warning: {} is also in the training split, as {}",
-            scored.display(),
-            trained.display()
+            "note: left {} images out of the scores that the starting weights were trained on",
+            findings.seen
         )
     });
+    let conflicts = findings.conflicts.iter().map(|files| {
+        let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+        format!(
+            "warning: left out {}, which have the same pixels and different labels",
+            names.join(" and ")
+        )
+    });
+    let notes = findings.notes.iter().map(|note| format!("note: {note}"));
     let ignored = (findings.ignored.iter().take(MOST_IGNORED))
         .map(|path| format!("note: ignored {}, which is no image of a class", path.display()));
     let more = findings.ignored.len().saturating_sub(MOST_IGNORED);
     let more = (more > 0).then(|| format!("note: ignored {more} more"));
     skipped
+        .chain(conflicts)
         .chain(duplicates)
+        .chain(seen)
+        .chain(notes)
         .chain(ignored)
         .chain(more)
         .map(|line| printable(line) + "\n")

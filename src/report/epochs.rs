@@ -2,20 +2,20 @@
 
 use console::style;
 
-use super::text::{duration, figures, percent, scaled, sides, whole_percent};
-use crate::train::{EpochMetrics, Plan};
+use super::text::{duration, figures, percent, scaled, whole_percent};
+use crate::train::{EpochMetrics, Plan, Stage};
 
 /// Each column's two lines of heading, and its width.
 pub(super) const COLUMNS: [(&str, &str, usize); 16] = [
     ("", "epoch", 5),
     ("train", "loss", 6),
+    ("val", "loss", 5),
     ("val", "acc.", 7),
     ("learn", "rate", 6),
     ("FLOPs", "in all", 6),
     ("for-", "ward", 5),
     ("back", "input", 5),
     ("back", "filter", 6),
-    ("back", "other", 5),
     ("GFLOP", "/s", 5),
     ("of", "peak", 4),
     ("images", "/s", 6),
@@ -24,22 +24,23 @@ pub(super) const COLUMNS: [(&str, &str, usize); 16] = [
     ("peak", "MB", 5),
     ("time", "left", 6),
 ];
-const ACCURACY: usize = 2;
+const ACCURACY: usize = 3;
 const COMMUNICATION: usize = 13;
 
+/// What the headings leave unsaid.
+pub(super) fn legend(has_classifier_stage: bool) -> String {
+    let columns = "FLOPs are the epoch's. Most are in its forward pass, and in the backward passes that give the\n\
+                   gradients of each layer's input and filter. A star marks the best validation so far.";
+    let stages = "\nEpoch 1 is a stage of its own: it fits the classifier alone. The later ones train the network,\n\
+                  on augmented images, so their training loss may start higher.";
+    format!("{columns}{}", if has_classifier_stage { stages } else { "" })
+}
+
 pub(super) fn heading(plan: &Plan) -> String {
-    let ranks = if plan.ranks > 1 { format!(" on {} ranks,\n", plan.ranks) } else { ", ".into() };
-    format!(
-        "{} parameters, input {}, batch {}, epochs {}, threads {}{ranks}FMA peak {:.0} GFLOP/s\n\n{}\n{}",
-        scaled(plan.parameters as f64),
-        sides(&plan.input),
-        plan.settings.batch,
-        plan.settings.epochs,
-        plan.threads,
-        plan.peak_gflops_per_s,
-        style(line(padded(COLUMNS.map(|column| column.0.to_owned())), plan.ranks)).bold(),
-        style(line(padded(COLUMNS.map(|column| column.1.to_owned())), plan.ranks)).bold(),
-    )
+    let line = |pick: fn((&'static str, &'static str, usize)) -> &'static str| {
+        style(line(padded(COLUMNS.map(|column| pick(column).to_owned())), plan.ranks)).bold()
+    };
+    format!("{}\n\n{}\n{}", legend(plan.has_classifier_stage), line(|it| it.0), line(|it| it.1))
 }
 
 pub(super) fn row(metrics: &EpochMetrics) -> String {
@@ -51,18 +52,27 @@ pub(super) fn row(metrics: &EpochMetrics) -> String {
 }
 
 pub(super) fn cells(metrics: &EpochMetrics) -> [String; COLUMNS.len()] {
-    let loss = metrics.train_loss;
+    let loss = |loss: f32, most: f32| {
+        if loss < most {
+            format!("{loss:.3}")
+        } else if loss < 99.0 {
+            format!("{loss:.1}")
+        } else {
+            format!("{loss:.0e}")
+        }
+    };
+    let is_fit = metrics.stage == Stage::Classifier;
     let whole = |value: f64| if value < 99_999.0 { format!("{value:.0}") } else { scaled(value) };
     [
         metrics.epoch.to_string(),
-        if loss < 99.0 { format!("{loss:.3}") } else { format!("{loss:.0e}") },
+        loss(metrics.train_loss, 99.0),
+        loss(metrics.val_loss, 9.99),
         format!("{}{}", if metrics.is_best { "*" } else { "" }, percent(metrics.val_accuracy)),
-        format!("{:.1e}", metrics.learning_rate),
+        if is_fit { "fit".to_owned() } else { format!("{:.1e}", metrics.learning_rate) },
         scaled(metrics.flops as f64),
         scaled(metrics.forward_flops as f64),
         scaled(metrics.backprop_input_flops as f64),
         scaled(metrics.backprop_filter_flops as f64),
-        scaled(metrics.other_flops as f64),
         figures(metrics.gflops_per_s),
         whole_percent(metrics.peak_share),
         whole(metrics.images_per_s),

@@ -1,4 +1,5 @@
 use super::text::{percent, table};
+use crate::data::Scope;
 use crate::train::Evaluation;
 
 /// The most classes whose confusion matrix fits the width.
@@ -10,11 +11,31 @@ pub fn evaluation_text(evaluation: &Evaluation) -> String {
     format!("{}\n\n{}\n\n{}", headline(evaluation), class_table(evaluation), confusions(evaluation))
 }
 
+/// One line on which images a score is of. `has_fingerprints` is whether the model came with any.
+pub fn scope_text(scope: &Scope, has_fingerprints: bool) -> String {
+    let images = match scope.split {
+        "all" => "Scored all of the data".to_owned(),
+        split => format!("Scored the {split} split"),
+    };
+    match (has_fingerprints, scope.is_training_accuracy) {
+        (false, _) => format!("{images}, with no fingerprints to check for training images."),
+        (_, true) => {
+            format!("{images}. The model was trained on every image: this is a training accuracy.")
+        }
+        _ => format!(
+            "{images}, and left out {} images that the model was trained on.",
+            scope.left_out
+        ),
+    }
+}
+
 pub(super) fn headline(evaluation: &Evaluation) -> String {
+    let has_top_5 = evaluation.classes().len() > 5;
+    let top_5 = has_top_5.then(|| format!(", top-5 {}", percent(evaluation.top_accuracy(5))));
     format!(
-        "accuracy {}, top-5 {}, mean recall {}, on {} images",
+        "accuracy {}{}, mean recall {}, on {} images",
         percent(evaluation.accuracy()),
-        percent(evaluation.top_accuracy(5)),
+        top_5.unwrap_or_default(),
         percent(evaluation.balanced_accuracy()),
         evaluation.verdicts().len()
     )

@@ -14,6 +14,7 @@ mod evaluation;
 mod family;
 mod ops;
 mod page;
+mod plan;
 #[cfg(feature = "images")]
 mod predictions;
 mod profile;
@@ -22,10 +23,11 @@ mod text;
 
 pub use data::findings_text;
 pub use estimate::{Estimate, LayerCost, Saving};
-pub use evaluation::evaluation_text;
+pub use evaluation::{evaluation_text, scope_text};
 pub use ops::op_table;
 pub use page::write_page;
 #[cfg(feature = "images")]
 pub use predictions::PredictionFormat;
 pub use profile::{Bound, Measured, Profile};
 pub use reporter::Reporter;
+pub use text::json_line;

@@ -1,8 +1,9 @@
 use std::path::Path;
 
+use csv::QuoteStyle;
 use serde::Serialize;
 
-use super::text::{percent, printable};
+use super::text::{json_line, percent, printable};
 use crate::model::Prediction;
 
 /// A way to write predictions, an image at a time.
@@ -39,27 +40,26 @@ impl PredictionFormat {
                 format!("{}\n{}", printable(path), top.iter().map(line).collect::<String>())
             }
             Self::Csv => csv_rows(path, top).expect("writing text to memory cannot fail"),
-            Self::Json => serde_json::to_string(&Line { path, top }).expect("it has no map") + "\n",
+            Self::Json => json_line(&Line { path, top }) + "\n",
         }
     }
 }
 
 fn csv_rows(path: &str, top: &[Prediction]) -> Result<String, Box<dyn std::error::Error>> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
+    let mut text = Vec::new();
     for (class, rank) in top.iter().zip(1..) {
-        writer.serialize((
-            as_text(path),
-            rank,
-            class.index,
-            as_text(&class.label),
-            class.probability,
-        ))?;
+        // Where a spreadsheet splits at semicolons, quotes protect only the cell that starts a row.
+        let label = class.label.split(';').map(as_text).collect::<Vec<_>>().join(";");
+        let has_semicolon = path.contains(';') || label.contains(';');
+        let quoting = if has_semicolon { QuoteStyle::NonNumeric } else { QuoteStyle::Necessary };
+        let mut writer = csv::WriterBuilder::new().quote_style(quoting).from_writer(&mut text);
+        writer.serialize((as_text(path), rank, class.index, label, class.probability))?;
     }
-    Ok(String::from_utf8(writer.into_inner()?)?)
+    Ok(String::from_utf8(text)?)
 }
 
-/// Puts an apostrophe before what a spreadsheet would take for a formula.
+/// Spells out controls, and puts an apostrophe before what a spreadsheet would take for a formula.
 fn as_text(cell: &str) -> String {
-    let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']);
-    format!("{}{cell}", if is_formula { "'" } else { "" })
+    let is_formula = cell.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
+    format!("{}{}", if is_formula { "'" } else { "" }, printable(cell))
 }

@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::Estimate;
 use super::family::{Family, kernel_name, layer_name, leading_op};
 use super::text::{
     amount, figures, percent, short_duration, table, whole_percent, write_paragraphs,
 };
 use crate::bench::Step;
 use crate::cost::{Cost, Device};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::nn::Layer;
 use crate::tape::Entry;
 use crate::{Ledger, Runtime};
@@ -92,13 +91,6 @@ impl Profile {
         device: Device,
         budget: Duration,
     ) -> Result<Self> {
-        let needed = Estimate::peak_bytes(runtime.shape_only_twin(), model, input)? >> 20;
-        let free = crate::train::available_bytes() >> 20;
-        ensure!(
-            needed <= free,
-            "a batch of {} needs {needed} MB of memory, and {free} MB are free",
-            input[0]
-        );
         let parameters = model.parameters();
         let values = parameters.iter().map(|parameter| parameter.value());
         let values = values.collect::<Result<Vec<_>>>()?;
@@ -234,9 +226,10 @@ impl fmt::Display for Profile {
             figures(*gb_per_s),
             figures(gflops_per_s / gb_per_s),
         );
-        let note = "\"of roof\" is the roofline's time over the measured time: caches can take it \
-                    past 100%.\n\"lost\" is their difference, and the worst comes first.";
+        let note = "\"of roof\" is the roofline's time over the measured time. It passes 100% where the data is in \
+                    a cache,\nwhich is faster than the memory that the roofline assumes. \"lost\" is the time \
+                    above the roofline's,\nand the worst comes first.";
         let kernels = self.table("kernel", self.kernels.iter().chain([total]));
-        write_paragraphs(to, &[summary, kernels, self.table("layer", &self.layers), note.into()])
+        write_paragraphs(to, &[summary, note.into(), kernels, self.table("layer", &self.layers)])
     }
 }

@@ -1,18 +1,25 @@
-use std::io::Write;
+use std::io::{IsTerminal, Write};
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::text::printable;
-use super::{data, epochs, evaluation, write_page};
-use crate::train::{EpochMetrics, Event, Outcome, Plan, Record, Stop};
+use super::{data, epochs, evaluation, plan, write_page};
+use crate::train::{EpochMetrics, Event, Outcome, Plan, Record, Settings, Stop};
+
+/// With no terminal, a line tells of progress after this long a silence, and then ever less often.
+const SILENCE: Duration = Duration::from_secs(5);
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
 /// Prints a run's [`Event`]s as they happen, and keeps `report.html` in its folder up to date. A
-/// progress bar goes to standard error, if that is a terminal.
+/// progress bar goes to standard error if that is a terminal, and otherwise a line now and then.
 #[derive(Default)]
 pub struct Reporter {
     is_json: bool,
     keys: Vec<&'static str>,
     bar: Option<ProgressBar>,
+    /// When the silence began, and how long it may last.
+    silence: Option<(Instant, Duration)>,
     model_path: Option<String>,
     page_path: Option<String>,
 }
@@ -48,9 +55,16 @@ impl Reporter {
                 let _ = write!(std::io::stderr(), "{}", data::findings_text(&splits.findings));
             }
             Event::Started(plan) => self.start(plan),
+            Event::Note(text) => self.warn(&format!("note: {text}")),
+            Event::StartScored(result) => {
+                self.say(&format!("{:>5} is the starting model: {}", 0, evaluation::headline(result)))
+            }
+            Event::Flips { horizontal, vertical, classes } => self.say(&format!(
+                "      mirror: of {classes} classes, {horizontal} are flipped left to right and {vertical} top to bottom"
+            )),
             Event::Recorded(record) => self.rewrite_page(record),
             Event::Epoch(metrics) => {
-                self.bar = None;
+                (self.bar, self.silence) = (None, None);
                 let line = if self.is_json { self.json(metrics) } else { epochs::row(metrics) };
                 let _ = writeln!(std::io::stdout(), "{line}");
             }
@@ -61,12 +75,12 @@ impl Reporter {
     fn start(&mut self, plan: &Plan) {
         self.model_path = plan.model_path.map(|path| printable(path.display()));
         if let Some(history) = plan.resumed {
-            self.say(&format!(
-                "Resuming, with {} of {} epochs done.",
-                history.len(),
-                plan.settings.epochs
-            ));
+            let planned =
+                Some(plan.settings.epochs).filter(|&epochs| epochs < Settings::MOST_EPOCHS);
+            let planned = planned.map(|epochs| format!(" of {epochs}")).unwrap_or_default();
+            self.say(&format!("Resuming, with {}{planned} epochs done.", history.len()));
         }
+        self.say(&plan::text(plan));
         if !self.is_json {
             self.say(&epochs::heading(plan));
             plan.resumed.into_iter().flatten().for_each(|metrics| self.say(&epochs::row(metrics)));
@@ -79,7 +93,10 @@ impl Reporter {
             Stop::NoImprovement => "Stopped early: validation no longer improves.\n",
             Stop::OutOfTime => "Stopped: the time is up.\n",
         };
-        self.say(&format!("\n{reason}The best epoch (*) is {}.", outcome.best_epoch));
+        self.say(&match outcome.best_epoch {
+            0 => format!("\n{reason}No epoch beat the starting model, which is kept."),
+            epoch => format!("\n{reason}The best epoch (*) is {epoch}."),
+        });
         for (name, result) in
             [("Validation", Some(&outcome.validation)), ("Test", outcome.test.as_ref())]
         {
@@ -89,6 +106,12 @@ impl Reporter {
                 evaluation::headline(result),
                 evaluation::class_table(result)
             ));
+        }
+        if outcome.validation.is_at_chance() {
+            self.say(
+                "\nThe model is at chance: it validates no better than guessing would. Check the labels, and \
+                 try more\nimages, more epochs, pretrained weights or another learning rate.",
+            );
         }
         if let Some(path) = self.model_path.take() {
             self.say(&format!("\nThe model is in {path}"));
@@ -103,9 +126,14 @@ impl Reporter {
         let Some(path) = record.page_path() else { return };
         self.page_path = Some(printable(path.display()));
         if let Err(error) = write_page(record, path) {
-            (self.bar, self.page_path) = (None, None);
-            let _ = writeln!(std::io::stderr(), "warning: {}", printable(error));
+            self.page_path = None;
+            self.warn(&format!("warning: {error}"));
         }
+    }
+
+    fn warn(&mut self, text: &str) {
+        self.bar = None;
+        let _ = writeln!(std::io::stderr(), "{}", printable(text));
     }
 
     fn json(&self, metrics: &EpochMetrics) -> String {
@@ -131,6 +159,15 @@ impl Reporter {
     }
 
     fn advance(&mut self, label: String, [done, total]: [usize; 2], loss: Option<f32>) {
+        let message = loss.map(|loss| format!("loss {loss:.3}")).unwrap_or_default();
+        if !std::io::stderr().is_terminal() {
+            let (since, longest) = *self.silence.get_or_insert((Instant::now(), SILENCE));
+            if since.elapsed() >= longest {
+                self.silence = Some((Instant::now(), (2 * longest).min(LONGEST_SILENCE)));
+                self.warn(format!("{label}: {done} of {total}  {message}").trim_end());
+            }
+            return;
+        }
         self.bar.take_if(|bar| bar.length() != Some(total as u64) || bar.position() > done as u64);
         let bar = self.bar.get_or_insert_with(|| {
             let style = ProgressStyle::with_template(
@@ -140,7 +177,7 @@ impl Reporter {
                 .with_style(style.expect("a valid template").progress_chars("=> "));
             bar.with_prefix(label).with_position(done as u64).with_finish(ProgressFinish::AndClear)
         });
-        bar.set_message(loss.map(|loss| format!("loss {loss:.3}")).unwrap_or_default());
+        bar.set_message(message);
         bar.set_position(done as u64);
     }
 }

@@ -4,6 +4,8 @@ use std::fmt::{self, Formatter};
 
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 
+pub(super) use crate::text::printable;
+
 const WIDTH: u16 = 100;
 
 /// Three figures and a prefix, such as `1.23G`.
@@ -46,10 +48,6 @@ pub(super) fn short_duration(seconds: f64) -> String {
     }
 }
 
-pub(super) fn sides(shape: &[usize]) -> String {
-    shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x")
-}
-
 /// Writes paragraphs. In the alternate form, the heading of each table is bold on a terminal.
 pub(super) fn write_paragraphs(to: &mut Formatter, paragraphs: &[String]) -> fmt::Result {
     let emphasise = |text: &String| match text.split_once('\n').filter(|_| to.alternate()) {
@@ -70,11 +68,16 @@ pub(super) fn duration(seconds: f64) -> String {
     }
 }
 
-/// A user's name for something, with whatever a terminal would obey spelt out.
-pub(super) fn printable(name: impl ToString) -> String {
-    let spell =
-        |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    name.to_string().chars().map(spell).collect()
+/// `value` as one line of JSON that holds nothing which a terminal would obey.
+pub fn json_line(value: &impl serde::Serialize) -> String {
+    let line = serde_json::to_string(value).expect("its keys are text");
+    // `serde_json` escapes only the controls below a space.
+    let escape = |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() };
+    if line.contains(char::is_control) {
+        line.chars().map(escape).collect::<String>()
+    } else {
+        line
+    }
 }
 
 /// Columns with no rules: the first `names` to the left and wrapped to fit, the rest to the right.

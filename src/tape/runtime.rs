@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -15,6 +16,7 @@ use crate::lock;
 pub struct Runtime {
     seed: u64,
     step: AtomicU64,
+    seed_uses: Mutex<HashMap<u64, u64>>,
     pub(super) engine: Engine,
 }
 
@@ -42,7 +44,7 @@ impl Runtime {
             gradients: Pool::new(64 << 20),
             ledger: Arc::default(),
         };
-        Self { seed, step: AtomicU64::new(0), engine }
+        Self { seed, step: AtomicU64::new(0), seed_uses: Mutex::default(), engine }
     }
 
     /// A runtime that traces without computing. Its tapes check every shape, fill the ledger and
@@ -102,6 +104,20 @@ impl Runtime {
     /// The memory that this runtime keeps for activations and gradients, which is their peak so far.
     pub fn peak_bytes(&self) -> usize {
         self.engine.activations.footprint() + self.engine.gradients.footprint()
+    }
+
+    /// What that memory takes of the [budget](crate::budget).
+    pub(crate) fn budgeted_bytes(&self) -> u64 {
+        (self.engine.activations.cost() + self.engine.gradients.cost()) as u64
+    }
+
+    /// The seed of a parameter's first values. It follows from the name, and from how many of that
+    /// name came before, so that two modules of one shape start apart.
+    pub(crate) fn seed_for(&self, name: &str) -> u64 {
+        let seed = name.bytes().fold(self.seed, |seed, byte| mix_seed(seed, byte.into()));
+        let mut uses = lock(&self.seed_uses);
+        let earlier = *uses.entry(seed).and_modify(|count| *count += 1).or_insert(0);
+        if earlier == 0 { seed } else { mix_seed(!seed, earlier) }
     }
 
     /// A shape-only runtime that fuses if this one does.

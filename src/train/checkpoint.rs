@@ -2,26 +2,29 @@
 //! `GROUP/PARAMETER`.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use serde::de::DeserializeOwned;
 
+use super::folder::NEXT_CHECKPOINT;
 use super::identity::Identity;
 use super::progress::Progress;
 use super::run::{Run, is_trained};
 use super::weights::{Weights, check_finite};
+use crate::data::Fingerprints;
 use crate::error::{InFile, Result};
-use crate::model::{TensorReader, TensorWriter, save_model};
-use crate::{Init, Parameter, Role, Tensor};
+use crate::model::{TensorReader, TensorWriter};
+use crate::{Init, Parameter, Role};
 
 impl Run<'_> {
     /// Readies the run folder, if there is one. Returns whether the run goes on from a checkpoint.
     pub fn open_folder(&mut self) -> Result<bool> {
         let (path, mut bytes) = (self.find_checkpoint()?, Vec::new());
+        let mut is_longer = false;
         if let Some(path) = &path {
             let mut reader = TensorReader::open(path)?;
-            self.identity.check_against(&required(&reader, "identity")?).in_file(path)?;
+            is_longer = self.check_identity(&reader, path)?;
             self.restore(&mut reader)?;
             if self.ranks.count() > 1 {
                 bytes = std::fs::read(path).in_file(path)?;
@@ -35,9 +38,12 @@ impl Run<'_> {
             }
             self.restore(&mut TensorReader::from_bytes(&bytes)?)?;
         }
+        if self.ranks.of_first(f64::from(is_longer))? > 0.0 {
+            self.progress.extend(&self.trainer.settings);
+        }
         self.earlier_seconds = self.progress.elapsed_seconds;
         if !self.progress.history.is_empty() {
-            self.publish(true)?;
+            self.publish()?;
         }
         Ok(true)
     }
@@ -47,15 +53,47 @@ impl Run<'_> {
         // A model that cannot be saved should fail now, not after its first epoch.
         description.writer(self.trainer.model)?;
         self.identity = Identity::of(&self.trainer, description, [self.train, self.validation])?;
-        Ok(folder.prepare()?.then(|| folder.checkpoint_path()))
+        folder.prepare()
+    }
+
+    /// Fails unless the checkpoint is this run's. Returns whether the run now has another length.
+    fn check_identity(&self, reader: &TensorReader, path: &Path) -> Result<bool> {
+        let (mut earlier, progress): (Identity, Progress) =
+            (required(reader, "identity")?, required(reader, "progress")?);
+        let is_longer = earlier.allow_length(&self.identity, &progress);
+        self.identity.check_against(&earlier).in_file(path).map_err(|error| {
+            let model = path.with_file_name(super::folder::MODEL);
+            match path.ends_with(NEXT_CHECKPOINT) {
+                true => error.advising(
+                    "To go on with the run that this one is to replace, remove this file",
+                ),
+                false if model.exists() => error.advising(format_args!(
+                    "To train its model further, start a new run with --weights {}",
+                    model.display()
+                )),
+                false => error,
+            }
+        })?;
+        Ok(is_longer)
     }
 
     /// Brings the metrics, and the model if it has changed, up to date with the checkpoint.
-    pub fn publish(&self, has_new_best: bool) -> Result<()> {
+    pub fn publish(&mut self) -> Result<()> {
         let Some((folder, description)) = self.trainer.folder else { return Ok(()) };
-        if has_new_best {
-            self.best
-                .applied(|| save_model(self.trainer.model, description, folder.model_path()))?;
+        let best = Some(self.progress.best_epoch());
+        if self.published != best {
+            let mut model = self.best.applied(|| description.writer(self.trainer.model))?;
+            let mut fingerprints = None;
+            if let Some(seen) = self.train.fingerprints() {
+                model.metadata(Fingerprints::KEY, &seen.checksum())?;
+                if self.published.is_none() {
+                    let mut writer = TensorWriter::default();
+                    fingerprints =
+                        Some(seen.store_in(&mut writer).and_then(|()| writer.into_bytes())?);
+                }
+            }
+            folder.write_model(&model.into_bytes()?, fingerprints.as_deref())?;
+            self.published = best;
         }
         folder.write_metrics(&self.progress.history)
     }
@@ -68,7 +106,7 @@ impl Run<'_> {
         writer.module("weights/", self.trainer.model)?;
         for (group, weights) in [("average", &self.average), ("best", &self.best)] {
             for (parameter, values) in &weights.0 {
-                writer.tensor(&key(group, parameter), parameter, values.clone())?;
+                writer.tensor(&key(group, parameter), parameter, values.as_slice())?;
             }
         }
         for parameter in self
@@ -79,21 +117,18 @@ impl Run<'_> {
             let state = self.optimizer.state(parameter)?;
             updates.insert(parameter.name().to_string(), state.steps);
             for (index, moment) in state.moments.iter().enumerate() {
-                writer.tensor(&moment_key(index, parameter), parameter, moment.clone())?;
+                writer.tensor(&moment_key(index, parameter), parameter, moment.as_slice())?;
             }
         }
         if !self.features.is_empty() {
-            let shape = [self.features.len()];
-            writer.tensor(
-                "features",
-                &plain(&shape),
-                Tensor::new(&shape, self.features.clone())?,
-            )?;
+            writer.tensor("features", &plain(&[self.features.len()]), &self.features)?;
         }
+        self.trainer.setup.map(|setup| setup.store_in(&mut writer)).transpose()?;
         writer.metadata("identity", &self.identity)?;
         writer.metadata("progress", &self.progress)?;
         writer.metadata("updates", &updates)?;
-        writer.save(&folder.checkpoint_path())?;
+        writer.check_metadata();
+        folder.write_checkpoint(&writer.into_bytes()?)?;
         self.checkpointed = Instant::now();
         Ok(())
     }
@@ -103,12 +138,13 @@ impl Run<'_> {
         let updates: BTreeMap<String, u64> = required(reader, "updates")?;
         let has_room = |&steps: &u64| steps < u64::MAX / 2;
         if !progress.is_possible(&self.trainer.settings)
+            || ![0, self.train.classes().len()].contains(&progress.flips.len())
             || !updates.values().chain([&progress.steps]).all(has_room)
         {
             return Err(reader.fault("its record of the run's progress is damaged"));
         }
         reader.load("weights/", self.trainer.model)?;
-        if !progress.history.is_empty() {
+        if !progress.history.is_empty() || progress.start.is_some() {
             self.best = Weights::copy_of(&self.parameters)?;
         }
         for (group, weights) in [("average", &mut self.average), ("best", &mut self.best)] {
@@ -132,7 +168,7 @@ impl Run<'_> {
     }
 }
 
-fn required<T: DeserializeOwned>(reader: &TensorReader, key: &str) -> Result<T> {
+pub(super) fn required<T: DeserializeOwned>(reader: &TensorReader, key: &str) -> Result<T> {
     reader.metadata(key)?.ok_or_else(|| reader.fault("is not a checkpoint"))
 }
 

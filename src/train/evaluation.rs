@@ -135,6 +135,18 @@ impl Evaluation {
         mean(self.classes().iter().filter_map(|class| class.recall))
     }
 
+    /// Whether guessing could well have done as much: its mean recall is less than 1.64 standard errors
+    /// above that of any model that ignores the image.
+    pub fn is_at_chance(&self) -> bool {
+        let images: Vec<_> =
+            self.classes().iter().map(|it| it.images as f32).filter(|&it| it > 0.0).collect();
+        let (classes, chance) = (images.len() as f32, (images.len() as f32).recip());
+        let variance =
+            chance * (1.0 - chance) * images.iter().map(|count| count.recip()).sum::<f32>();
+        let recall = self.balanced_accuracy();
+        recall < 1.0 && classes > 1.0 && recall <= chance + 1.64 * variance.sqrt() / classes
+    }
+
     /// The mean cross-entropy.
     pub fn loss(&self) -> f32 {
         mean(self.verdicts.iter().map(|verdict| verdict.loss))

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Evaluation, Record, Settings};
 use crate::Ledger;
 use crate::data::Splits;
+use crate::model::Description;
 
 /// Something that happened in a run.
 #[derive(Clone, Copy)]
@@ -21,6 +22,19 @@ pub enum Event<'a> {
     Loaded(&'a Splits),
     /// Training starts, or goes on from a checkpoint.
     Started(&'a Plan<'a>),
+    /// Something was assumed or decided that the user should hear of.
+    Note(&'a str),
+    /// The starting weights are validated, and compete for best.
+    StartScored(&'a Evaluation),
+    /// The flips of [`Augmentation::mirror`](crate::data::Augmentation::mirror) have changed.
+    Flips {
+        /// The classes that are now mirrored left to right.
+        horizontal: usize,
+        /// Those that are mirrored top to bottom.
+        vertical: usize,
+        /// All classes.
+        classes: usize,
+    },
     /// A batch is done.
     Step {
         /// The epoch, counting from 1.
@@ -32,9 +46,11 @@ pub enum Event<'a> {
         /// Its mean loss so far, if it has one.
         loss: Option<f32>,
     },
-    /// What the report shows has changed. It comes before each [`Self::Epoch`], and at the end.
+    /// What the report shows has changed. It comes before the [`Self::Epoch`] of each epoch that is
+    /// saved, and at the end.
     Recorded(&'a Record),
-    /// An epoch is validated, and saved if there is a run folder.
+    /// An epoch is validated, and saved if there is a run folder. Past 100 epochs, very short ones are
+    /// saved several at a time.
     Epoch(&'a EpochMetrics),
     /// The run is over.
     Finished(&'a Outcome),
@@ -46,10 +62,16 @@ pub enum Event<'a> {
 pub struct Plan<'a> {
     /// Its settings.
     pub settings: &'a Settings,
+    /// What its model is saved with.
+    pub description: Option<&'a Description>,
     /// The model's learned values, frozen or not.
     pub parameters: usize,
     /// The shape of one input.
     pub input: Vec<usize>,
+    /// Whether the settings describe the updates, as they do not for a program's own optimizer or loop.
+    pub has_recipe: bool,
+    /// Whether its first epoch fits the classifier alone.
+    pub has_classifier_stage: bool,
     /// The threads of its pool.
     pub threads: usize,
     /// The processes that share the run, each with a pool of its own.
@@ -137,7 +159,7 @@ fn one() -> usize {
 pub enum Stop {
     /// Every epoch is done.
     Completed,
-    /// [`Settings::patience`] ran out.
+    /// [`Settings::patience`] ran out, or [the trial](Settings::trial_epochs) gained too little.
     NoImprovement,
     /// [`Settings::time_budget`] ran out.
     OutOfTime,
@@ -149,7 +171,7 @@ pub enum Stop {
 pub struct Outcome {
     /// Every epoch, those before a resumption too.
     pub history: Vec<EpochMetrics>,
-    /// The epoch that validated best, counting from 1.
+    /// The epoch that validated best, counting from 1, or 0 for the starting weights.
     pub best_epoch: usize,
     /// Why it ended.
     pub stop: Stop,

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::run::is_trained;
-use super::{Freeze, Job, Start, Trainer};
+use super::{Freeze, Job, Settings, Trainer};
 use crate::data::Dataset;
 use crate::error::{Result, invalid};
 use crate::model::TensorReader;
@@ -19,22 +19,24 @@ pub(super) fn fact(name: &str, value: impl ToString) -> (String, String) {
     (name.to_owned(), value.to_string())
 }
 
-pub(super) fn of_job(job: &Job) -> Facts {
-    let data = job.data.as_ref().map(|path| path.display().to_string());
-    let start = match &job.start {
-        Start::Scratch => "random weights".to_owned(),
-        Start::Pretrained => "ImageNet weights".to_owned(),
-        Start::Weights(path) => path.display().to_string(),
-    };
+/// The name at the end of `path`. A report is made to be shared, and the rest shows a user's folders.
+pub(super) fn last_part(path: &Path) -> String {
+    let whole = std::path::absolute(path).unwrap_or_default();
+    let name = whole.file_name().or(path.file_name()).unwrap_or_default();
+    name.to_string_lossy().into_owned()
+}
+
+pub(super) fn of_job(job: &Job, start: Option<&str>) -> Facts {
+    let data = job.data.as_deref().map(last_part);
     let freeze = match &job.freeze {
         Freeze::Paths(paths) => paths.join(", "),
         Freeze::Backbone => "backbone".to_owned(),
-        Freeze::Auto if job.start != Start::Scratch => "auto".to_owned(),
+        Freeze::Auto if start.is_some() => "auto".to_owned(),
         Freeze::Auto | Freeze::None => "none".to_owned(),
     };
     vec![
         fact("data", data.as_deref().unwrap_or("the bundled Fashion-MNIST")),
-        fact("start", start),
+        fact("start", start.unwrap_or("random weights")),
         fact("freeze", freeze),
     ]
 }
@@ -46,11 +48,10 @@ pub(crate) fn trained_count(model: &dyn Layer) -> usize {
 }
 
 pub(super) fn of_model(model: &dyn Layer, input: &[usize]) -> Facts {
-    let sides: Vec<_> = input.iter().map(usize::to_string).collect();
     vec![
         fact("parameters", model.parameter_count()),
         fact("trained parameters", trained_count(model)),
-        fact("input", sides.join("x")),
+        fact("input", crate::text::input_size(input)),
     ]
 }
 
@@ -67,6 +68,9 @@ pub(super) fn of_run(trainer: &Trainer, [train, validation]: [&dyn Dataset; 2]) 
     };
     facts.extend(splits.into_iter().filter_map(count));
     let mut settings = fields(&trainer.settings)?;
+    if trainer.settings.epochs == Settings::MOST_EPOCHS {
+        settings.remove("epochs");
+    }
     if trainer.has_own_optimizer {
         settings.retain(|name, _| !["method", "learning rate", "weight decay"].contains(&&**name));
         facts.push(fact("optimizer", "the program's own"));

@@ -1,14 +1,18 @@
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Trainer;
 use super::facts::fields;
+use super::progress::Progress;
 use crate::Ranks;
-use crate::data::Dataset;
+use crate::data::{Augmentation, Dataset};
 use crate::error::{Result, ensure, invalid};
-use crate::model::Description;
+use crate::model::{Description, Preprocessing};
 use crate::tape::mix_seed;
 
 /// What a resumed run must share with its checkpoint, in words that can be shown when they differ.
@@ -24,6 +28,8 @@ impl Identity {
         let fingerprints = [train.fingerprint()?, validation.fingerprint()?];
         let mut identity = Self::outline(trainer, [train, validation], fingerprints)?;
         identity.add_fields(&description.preprocessing)?;
+        let Preprocessing { fit, background, bits, .. } = &description.preprocessing;
+        identity.add_fields(&json!({ "fit": fit, "background": background, "bits": bits }))?;
         let model = description.architecture.as_ref().map(|architecture| {
             // The input and the classes are compared by themselves.
             let plain = architecture.clone().with_size(1).with_classes(1);
@@ -81,6 +87,43 @@ impl Identity {
         self.0.insert(name.to_owned(), format!("{count} with checksum {hash:016x}"));
     }
 
+    /// Its fields as a `T`, such as the settings.
+    pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
+        let field = |(name, text): (&String, &String)| {
+            Some((name.replace(' ', "_"), serde_json::from_str(text).ok()?))
+        };
+        serde_json::from_value(Value::Object(self.0.iter().filter_map(field).collect())).ok()
+    }
+
+    /// The name of its architecture.
+    pub fn model(&self) -> Option<&str> {
+        Some(self.0.get("model")?.rsplit_once(" with checksum ")?.0)
+    }
+
+    /// Takes on the length of the run that is `now` asked for, if it can: a finished run any that
+    /// holds its epochs, and another a longer one. Returns whether the length has changed.
+    pub fn allow_length(&mut self, now: &Self, progress: &Progress) -> bool {
+        #[derive(Deserialize, PartialEq)]
+        struct Length {
+            epochs: usize,
+            time_budget: Option<Duration>,
+        }
+
+        let (Some(old), Some(new)) = (self.read::<Length>(), now.read::<Length>()) else {
+            return false;
+        };
+        let [old_time, new_time] = [&old, &new].map(|it| it.time_budget.unwrap_or(Duration::MAX));
+        let is_allowed = match progress.stop {
+            Some(_) => new.epochs >= progress.history.len(),
+            None => new.epochs >= old.epochs && new_time >= old_time,
+        };
+        let is_changed = is_allowed && old != new;
+        if is_changed {
+            self.0.retain(|name, _| !["epochs", "trial epochs", "time budget"].contains(&&**name));
+        }
+        is_changed
+    }
+
     /// Fails, naming each difference. What `earlier` does not record is not compared.
     pub fn check_against(&self, earlier: &Self) -> Result<()> {
         let changes = self.differences(earlier, ["was", "is now"]);
@@ -91,8 +134,14 @@ impl Identity {
     /// A line for each, with these words before the value of `other` and before this one's.
     fn differences(&self, other: &Self, [before_other, before_own]: [&str; 2]) -> String {
         let line = |(name, own): (&String, &String)| {
-            let other = other.0.get(name).filter(|&other| other != own)?;
-            Some(format!("\n  {name}: {before_other} {other}, {before_own} {own}"))
+            // As a list of names, it is the same whichever kinds a release knew of.
+            let shown = |text: &String| match serde_json::from_str::<Augmentation>(text) {
+                Ok(augmentation) if name == "augmentation" => augmentation.to_string(),
+                _ => text.clone(),
+            };
+            let (other, own) = (shown(other.0.get(name)?), shown(own));
+            (other != own)
+                .then(|| format!("\n  {name}: {before_other} {other}, {before_own} {own}"))
         };
         self.0.iter().filter_map(line).collect()
     }

@@ -15,6 +15,7 @@
 //! # Ok::<(), mobigrad::Error>(())
 //! ```
 
+mod batch_size;
 mod buckets;
 mod checkpoint;
 mod evaluation;
@@ -23,15 +24,18 @@ mod facts;
 mod folder;
 mod identity;
 mod job;
-mod memory;
+mod mirrors;
 mod objective;
+mod pace;
 mod probe;
 mod progress;
+mod recipe;
 mod record;
 mod replicas;
 mod review;
 mod run;
 mod settings;
+mod setup;
 mod step;
 mod tracker;
 mod trainer;
@@ -42,7 +46,6 @@ pub use event::{EpochMetrics, Event, Outcome, Plan, Stage, Stop};
 pub(crate) use facts::trained_count;
 pub use folder::{Existing, RunFolder};
 pub use job::{Freeze, Job, Start};
-pub(crate) use memory::available_bytes;
 pub use record::Record;
 pub(crate) use review::{Mistake, Review};
 pub use settings::{Method, Settings};

@@ -1,17 +1,19 @@
 //! The classifier stage: logistic regression on features that are computed once.
 
-use ndarray::{Array2, ArrayView2, Axis};
+use ndarray::{Array1, Array2, ArrayView2, Axis};
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::SliceRandom;
 
 use super::objective::Objective;
-use crate::data::{Arrays, Batches};
+use crate::data::Batch;
 use crate::error::{Result, ensure, invalid};
 use crate::nn::{Layer, Linear, Module};
 use crate::optim::{Optimizer, Schedule};
-use crate::tape::mix_seed;
 use crate::{Parameter, Runtime, Tensor};
 
 /// The most memory for features. A larger data set is sampled.
-pub(super) const FEATURE_BYTES: usize = 256 << 20;
+const FEATURE_BYTES: usize = 256 << 20;
 
 /// Features are centred and scaled to this mean squared length, so one rate suits every network.
 const SQUARED_LENGTH: f32 = 16.0;
@@ -21,6 +23,11 @@ const PENALTY: f32 = 1.0;
 const BATCH: usize = 128;
 const LEAST_STEPS: usize = 200;
 const LEAST_PASSES: usize = 10;
+
+/// How many images' features of this `width` are kept.
+pub(super) fn most_images(width: usize) -> usize {
+    (FEATURE_BYTES / 4 / width.max(1)).max(1)
+}
 
 /// The one linear layer that `classifier` must be.
 pub(super) fn linear_in(classifier: &dyn Layer, classes: usize) -> Result<Linear> {
@@ -36,77 +43,141 @@ pub(super) fn linear_in(classifier: &dyn Layer, classes: usize) -> Result<Linear
 pub(super) struct Probe<'a> {
     pub runtime: &'a Runtime,
     pub objective: &'a Objective,
-    pub classes: &'a [String],
+    /// Whether the classifier has trained rows, to which the fit adds. Otherwise it replaces them.
+    pub adds: bool,
+}
+
+/// Features, and what brings them to a standard length round zero.
+struct Features<'a> {
+    rows: ArrayView2<'a, f32>,
+    labels: &'a [usize],
+    mean: Array1<f32>,
+    scale: f32,
 }
 
 impl Probe<'_> {
-    /// Replaces the weights of `classifier`, and returns the loss of the last pass. `go_on` is asked
-    /// before each step.
+    /// Fits `classifier`, and returns the loss of the last pass. `share_of_time` is asked before each
+    /// step how much of the time is gone, and the fit hurries to end by then.
     pub fn fit(
         &self,
         classifier: &Linear,
-        (features, labels): (&[f32], Vec<usize>),
-        go_on: impl Fn() -> Result<()>,
+        (features, labels): (&[f32], &[usize]),
+        share_of_time: impl Fn() -> Result<f64>,
     ) -> Result<f32> {
-        let (count, width) = (labels.len(), classifier.weight.shape()[0]);
-        let features = ArrayView2::from_shape((count, width), features).map_err(|_| {
+        let (count, &[width, classes]) = (labels.len(), classifier.weight.shape()) else {
+            unreachable!("checked by `linear_in`")
+        };
+        let rows = ArrayView2::from_shape((count, width), features).map_err(|_| {
             invalid!("there are {} features for {count} images of {width}", features.len())
         })?;
-        let mut mean = features.sum_axis(Axis(0)) / count as f32;
-        if classifier.bias.is_none() {
-            mean.fill(0.0);
-        }
-        let mut centred = &features - &mean;
-        let squares = centred.fold(0.0, |sum, &value| sum + f64::from(value).powi(2));
-        let scale = (SQUARED_LENGTH / (squares / count as f64).max(1e-12) as f32).sqrt();
-        centred *= scale;
-
-        let mut layer = Linear::new(width, self.classes.len());
+        let features = Features::new(rows, labels, classifier.bias.is_some());
+        let mut layer = Linear::new(width, classes);
         layer.bias = layer.bias.filter(|_| classifier.bias.is_some());
         for parameter in layer.parameters() {
             parameter.set(ndarray::ArrayD::zeros(parameter.shape()))?;
         }
-        let loss =
-            self.descend(&layer, &Arrays::new(centred, labels, self.classes)?, count, go_on)?;
-
-        let values = layer.weight.value()?;
-        let weight = Array2::from_shape_fn((width, self.classes.len()), |(row, column)| {
-            scale * values.as_slice()[row * self.classes.len() + column]
-        });
-        if let (Some(bias), Some(fitted)) = (&classifier.bias, &layer.bias) {
-            let offsets = (&weight * &mean.insert_axis(Axis(1))).sum_axis(Axis(0));
-            bias.set(Tensor::from(&fitted.value()?.view() - &offsets))?;
+        if !self.adds {
+            features.start_at_class_means(&layer)?;
         }
-        classifier.weight.set(weight)?;
-        Ok(loss)
+        let loss = self.descend(&layer, classifier, &features, share_of_time)?;
+
+        let weight = (&layer.weight.value()?.view() * features.scale)
+            .into_shape_with_order((width, classes));
+        let weight = weight.expect("it was made with that shape");
+        let set = |parameter: &Parameter, fitted: ndarray::ArrayD<f32>| match self.adds {
+            true => parameter.set(fitted + parameter.value()?.view()),
+            false => parameter.set(fitted),
+        };
+        if let (Some(bias), Some(fitted)) = (&classifier.bias, &layer.bias) {
+            let mut values = fitted.value()?.to_array();
+            for (row, &mean) in weight.rows().into_iter().zip(&features.mean) {
+                values.scaled_add(-mean, &row);
+            }
+            set(bias, values)?;
+        }
+        set(&classifier.weight, weight.into_dyn()).map(|()| loss)
     }
 
     fn descend(
         &self,
         layer: &Linear,
-        data: &Arrays,
-        count: usize,
-        go_on: impl Fn() -> Result<()>,
+        classifier: &Linear,
+        features: &Features,
+        share_of_time: impl Fn() -> Result<f64>,
     ) -> Result<f32> {
-        let each = count.div_ceil(BATCH);
-        let passes = LEAST_STEPS.div_ceil(each).max(LEAST_PASSES);
-        let mut optimizer =
-            Optimizer::nesterov(LEARNING_RATE, 0.9).weight_decay(PENALTY / count as f32);
-        let (mut batches, mut loss_sum) = (Batches::new(data, count.div_ceil(each)), 0.0);
+        let (count, classes) = (features.labels.len(), layer.weight.shape()[1]);
+        // A class's row moves only for its own images, so with many classes a batch is larger, and the
+        // rate with it. Each image then counts as much as in a small one.
+        let growth = (classes / BATCH).clamp(1, 8).min(count.div_ceil(BATCH));
+        let each = count.div_ceil(BATCH * growth);
+        let passes = LEAST_STEPS.div_ceil(each * growth).max(LEAST_PASSES);
+        let mut optimizer = Optimizer::nesterov(LEARNING_RATE * growth as f32, 0.9)
+            .weight_decay(PENALTY / count as f32);
+        let (mut order, mut rng) =
+            (Vec::from_iter(0..count), Xoshiro256PlusPlus::seed_from_u64(self.runtime.seed()));
+        let (mut loss_sum, mut seen) = (0.0, 0);
         for pass in 0..passes {
-            (batches, loss_sum) =
-                (batches.shuffled(mix_seed(self.runtime.seed(), pass as u64)), 0.0);
-            for (index, batch) in batches.iter().enumerate() {
-                go_on()?;
-                let batch = batch?;
-                let logits = layer.forward(self.runtime.train().input(&batch.images))?;
+            order.shuffle(&mut rng);
+            for (index, members) in order.chunks(count.div_ceil(each)).enumerate() {
+                let share = (((pass * each + index) as f64 + 0.5) / (passes * each) as f64)
+                    .max(share_of_time()?);
+                if share >= 1.0 && seen > 0 {
+                    return Ok((loss_sum / seen as f64) as f32);
+                }
+                if index == 0 {
+                    (loss_sum, seen) = (0.0, 0);
+                }
+                let (tape, raw) = (self.runtime.train(), features.rows.select(Axis(0), members));
+                let labels = members.iter().map(|&member| features.labels[member]).collect();
+                let images = Tensor::from((&raw - &features.mean) * features.scale);
+                let batch = Batch { images, labels, targets: None };
+                let mut logits = layer.forward(tape.input(&batch.images))?;
+                if self.adds {
+                    let known = classifier.forward(self.runtime.infer().input(raw))?.tensor()?;
+                    logits = (logits + tape.input(known))?;
+                }
                 let loss = self.objective.loss(logits, &batch)?;
-                loss_sum += f64::from(loss.item()?) * batch.labels.len() as f64;
-                let schedule = Schedule::WarmupCosine { warmup: 0.05 };
-                optimizer.set_rate_factor(schedule.factor(pass * each + index, passes * each));
+                (loss_sum, seen) = (
+                    loss_sum + f64::from(loss.item()?) * members.len() as f64,
+                    seen + members.len(),
+                );
+                optimizer.set_rate_factor(Schedule::WarmupCosine { warmup: 0.05 }.at(share));
                 optimizer.step(&loss.backward()?)?;
             }
         }
-        Ok((loss_sum / count as f64) as f32)
+        Ok((loss_sum / seen as f64) as f32)
+    }
+}
+
+impl<'a> Features<'a> {
+    fn new(rows: ArrayView2<'a, f32>, labels: &'a [usize], is_centred: bool) -> Self {
+        let mean = rows.sum_axis(Axis(0)) * (f32::from(is_centred) / labels.len() as f32);
+        let squares = rows.rows().into_iter().map(|row| (&row - &mean).mapv_into(|x| x * x).sum());
+        let squares: f64 = squares.map(f64::from).sum();
+        let scale = (SQUARED_LENGTH / (squares / labels.len() as f64).max(1e-12) as f32).sqrt();
+        Self { rows, labels, mean, scale }
+    }
+
+    /// Makes `layer` choose the class with the nearest mean. That is most of the way for a class with
+    /// few images, and all that a fit which is out of time can give.
+    fn start_at_class_means(&self, layer: &Linear) -> Result<()> {
+        let classes = layer.weight.shape()[1];
+        let (mut means, mut counts) =
+            (Array2::<f32>::zeros((classes, self.mean.len())), vec![0.0; classes]);
+        for (row, &label) in self.rows.rows().into_iter().zip(self.labels) {
+            means.row_mut(label).scaled_add(1.0, &row);
+            counts[label] += 1.0;
+        }
+        for (mut sum, &count) in means.rows_mut().into_iter().zip(&counts) {
+            sum.zip_mut_with(&self.mean, |sum, mean| {
+                *sum = (*sum - count * mean) * self.scale / count.max(1.0)
+            });
+        }
+        if let Some(bias) = &layer.bias {
+            bias.set(
+                means.map_axis(Axis(1), |mean| -0.5 * mean.iter().map(|x| x * x).sum::<f32>()),
+            )?;
+        }
+        layer.weight.set(means.reversed_axes())
     }
 }

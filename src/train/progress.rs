@@ -1,8 +1,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::{EpochMetrics, Evaluation, Settings, Stage, Stop};
+use crate::data::Flips;
 use crate::error::Result;
 use crate::{Ledger, Pass, Ranks};
+
+/// A trial has gained if it leaves less than this share of the first epoch's validation loss.
+const TRIAL_GAIN: f32 = 0.8;
 
 /// How far a run has got: all of a checkpoint but its tensors.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -11,10 +15,52 @@ pub(super) struct Progress {
     /// The updates so far, apart from those of the classifier stage.
     pub steps: u64,
     pub elapsed_seconds: f64,
-    /// When the first of those updates began.
+    /// When the first update of the current round began.
     pub schedule_start_seconds: f64,
     pub epoch: Tally,
     pub stop: Option<Stop>,
+    /// How the starting weights validated, if they compete for best.
+    #[serde(default)]
+    pub start: Option<Score>,
+    #[serde(default)]
+    pub round: Round,
+    /// The flips that each class has been found to allow.
+    #[serde(default)]
+    pub flips: Vec<Flips>,
+}
+
+/// Where the current rise and fall of the learning rate began. A run that goes on past its trial,
+/// or past its end, gets a new one.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Round {
+    pub epochs_before: usize,
+    pub steps_before: u64,
+}
+
+/// How weights validated.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Score {
+    accuracy: f32,
+    balanced_accuracy: f32,
+    loss: f32,
+}
+
+impl Score {
+    pub fn of(result: &Evaluation) -> Self {
+        let (accuracy, balanced_accuracy) = (result.accuracy(), result.balanced_accuracy());
+        Self { accuracy, balanced_accuracy, loss: result.loss() }
+    }
+
+    fn of_epoch(metrics: &EpochMetrics) -> Self {
+        let EpochMetrics { val_accuracy: accuracy, val_balanced_accuracy, val_loss: loss, .. } =
+            *metrics;
+        Self { accuracy, balanced_accuracy: val_balanced_accuracy, loss }
+    }
+
+    /// The higher, the better.
+    fn merit(self, settings: &Settings) -> (f32, f32) {
+        (if settings.balance { self.balanced_accuracy } else { self.accuracy }, -self.loss)
+    }
 }
 
 /// The part of the current epoch that is done.
@@ -70,16 +116,50 @@ impl Tally {
 }
 
 impl Progress {
-    /// The best epoch so far.
-    pub fn best(&self) -> Option<&EpochMetrics> {
+    /// The best epoch so far, unless that is the start.
+    fn best(&self) -> Option<&EpochMetrics> {
         self.history.iter().rfind(|metrics| metrics.is_best)
+    }
+
+    /// Its number, or 0.
+    pub fn best_epoch(&self) -> usize {
+        self.best().map_or(0, |best| best.epoch)
+    }
+
+    /// The validation accuracy of the current weights, if they have one.
+    pub fn latest_accuracy(&self) -> Option<f32> {
+        self.history.last().map(Score::of_epoch).or(self.start).map(|score| score.accuracy)
+    }
+
+    /// Lets a finished run go on, if `settings` leave room.
+    pub fn extend(&mut self, settings: &Settings) {
+        if self.stop.is_some()
+            && self.history.len() < settings.epochs
+            && !self.is_out_of_time(settings)
+        {
+            self.stop = None;
+            self.begin_round();
+        }
+    }
+
+    fn begin_round(&mut self) {
+        self.round = Round { epochs_before: self.history.len(), steps_before: self.steps };
+    }
+
+    /// The epoch with which the current round ends.
+    pub fn last_of_round(&self, settings: &Settings) -> usize {
+        let trial = settings.trial_epochs.filter(|&trial| self.history.len() < trial);
+        trial.map_or(settings.epochs, |trial| trial.min(settings.epochs))
     }
 
     /// Whether a run with these settings can have got here.
     pub fn is_possible(&self, settings: &Settings) -> bool {
         let most_epochs = settings.epochs - usize::from(self.stop.is_none());
+        let has_best = self.best().is_some() || self.start.is_some();
         self.history.len() <= most_epochs
-            && (self.best().is_some() || (self.history.is_empty() && self.stop.is_none()))
+            && (if self.history.is_empty() { self.stop.is_none() } else { has_best })
+            && self.round.epochs_before <= self.history.len()
+            && self.round.steps_before <= self.steps
             && (self.epoch.batches..=self.epoch.batches.saturating_mul(settings.batch))
                 .contains(&self.epoch.images)
     }
@@ -134,19 +214,18 @@ impl Progress {
             elapsed_seconds: self.elapsed_seconds,
             remaining_seconds: 0.0,
         };
-        let score = |metrics: &EpochMetrics| {
-            (
-                if settings.balance { metrics.val_balanced_accuracy } else { metrics.val_accuracy },
-                -metrics.val_loss,
-            )
-        };
-        let better = self.best().filter(|best| score(best) >= score(&metrics));
-        let stale = better.map_or(0, |best| metrics.epoch.saturating_sub(best.epoch));
-        metrics.is_best = better.is_none();
+        let best = self.best().map(Score::of_epoch).or(self.start);
+        metrics.is_best = best
+            .is_none_or(|best| best.merit(settings) < Score::of_epoch(&metrics).merit(settings));
+        let since = if metrics.is_best { metrics.epoch } else { self.best_epoch() };
+        let stale = metrics.epoch.saturating_sub(since.max(self.round.epochs_before));
+        let ends_trial = settings.trial_epochs == Some(metrics.epoch);
         self.stop = if self.is_out_of_time(settings) {
             Some(Stop::OutOfTime)
         } else if metrics.epoch >= settings.epochs {
             Some(Stop::Completed)
+        } else if ends_trial && !self.has_gained(&metrics) {
+            Some(Stop::NoImprovement)
         } else {
             settings.patience.filter(|&patience| stale >= patience).map(|_| Stop::NoImprovement)
         };
@@ -154,7 +233,15 @@ impl Progress {
             metrics.remaining_seconds = self.remaining_seconds(&metrics, settings);
         }
         self.history.push(metrics.clone());
+        if ends_trial {
+            self.begin_round();
+        }
         metrics
+    }
+
+    /// Whether the trial has done so much better than the first epoch that more is worth its time.
+    fn has_gained(&self, latest: &EpochMetrics) -> bool {
+        self.history.first().is_none_or(|first| latest.val_loss < TRIAL_GAIN * first.val_loss)
     }
 
     fn remaining_seconds(&self, latest: &EpochMetrics, settings: &Settings) -> f64 {
@@ -170,6 +257,8 @@ impl Progress {
             }
         };
         let budget = settings.time_budget.map_or(f64::INFINITY, |budget| budget.as_secs_f64());
-        (each * (settings.epochs - latest.epoch) as f64).min(budget - self.elapsed_seconds)
+        let trial = settings.trial_epochs.filter(|&trial| latest.epoch < trial);
+        let last = trial.unwrap_or(settings.epochs).min(settings.epochs);
+        (each * (last - latest.epoch) as f64).min(budget - self.elapsed_seconds)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::facts::{self, Facts};
-use super::folder::{CHECKPOINT, METRICS, PAGE, RECORD};
+use super::folder::{CHECKPOINT, Claim, METRICS, PAGE, RECORD};
 use super::progress::Progress;
 use super::review::Review;
 use super::{EpochMetrics, Evaluation, RunFolder, Stop};
@@ -14,10 +14,10 @@ use crate::Ledger;
 use crate::data::Dataset;
 use crate::error::{Error, InFile, Result};
 use crate::kernels::Machine;
-use crate::model::{check_version, write_unsynced};
+use crate::model::{Replacement, check_version};
 use crate::tape::Entry;
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
 /// All that the report of a run shows: its settings and epochs, the kernels of the latest epoch,
 /// and the mistakes of the best.
@@ -31,10 +31,15 @@ pub struct Record {
     pub(crate) kernels: Vec<Entry>,
     pub(crate) validation: Option<Review>,
     pub(crate) test: Option<Review>,
+    #[serde(default)]
+    omits_thumbnails: bool,
     #[serde(skip)]
     pub(crate) history: Vec<EpochMetrics>,
     #[serde(skip)]
     folder: Option<PathBuf>,
+    /// That of the run which writes it.
+    #[serde(skip)]
+    claim: Option<Claim>,
 }
 
 impl Record {
@@ -70,6 +75,57 @@ impl Record {
         self.folder.as_ref().map(|folder| folder.join(PAGE))
     }
 
+    /// Takes the pictures of the data out of it, and keeps later ones out.
+    pub fn leave_out_thumbnails(&mut self) {
+        self.omits_thumbnails = true;
+        let reviews = self.validation.iter_mut().chain(&mut self.test);
+        reviews
+            .flat_map(|review| &mut review.mistakes)
+            .for_each(|mistake| mistake.thumbnail = None);
+    }
+
+    /// Writes it to its folder again, if that has one.
+    pub fn save(&self) -> Result<()> {
+        let path = self.folder.as_ref().map(|folder| folder.join(RECORD));
+        let Some(path) = path.filter(|_| self.format_version > 0) else { return Ok(()) };
+        self.write(&path, &serde_json::to_vec(self).in_file(&path)?)
+    }
+
+    /// Writes a file that can be made again. In a run's folder, that takes the run's claim.
+    pub(crate) fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        let own = [PAGE, RECORD]
+            .into_iter()
+            .find(|name| self.folder.as_ref().is_some_and(|it| it.join(name) == path));
+        match self.claim.as_ref().zip(own) {
+            Some((claim, name)) => claim.write(name, bytes, false),
+            None => Replacement { is_synced: false, ..Replacement::SYNCED }.write(path, bytes),
+        }
+    }
+
+    /// Version 1 kept paths as they were typed.
+    fn shorten_paths(&mut self) {
+        let mut root = PathBuf::new();
+        for (name, value) in &mut self.facts {
+            if name == "data" {
+                root = PathBuf::from(&*value);
+            }
+            if name == "data" || name == "start" {
+                *value = facts::last_part(Path::new(value));
+            }
+        }
+        let mistakes =
+            self.validation.iter_mut().chain(&mut self.test).flat_map(|it| &mut it.mistakes);
+        for file in mistakes.filter_map(|mistake| mistake.file.as_mut()) {
+            let path = Path::new(file);
+            // A table's files lie beside it.
+            let rest = root.ancestors().take(2).find_map(|root| path.strip_prefix(root).ok());
+            *file = rest
+                .filter(|rest| rest.is_relative())
+                .map_or_else(|| facts::last_part(path), |it| it.display().to_string());
+        }
+        self.format_version = VERSION;
+    }
+
     /// The record in `folder`, if there is one. The inner error is damage.
     fn stored_in(folder: &Path) -> Result<Option<serde_json::Result<Self>>> {
         #[derive(Deserialize)]
@@ -85,7 +141,10 @@ impl Record {
         if let Ok(Header { format_version }) = serde_json::from_slice(&bytes) {
             check_version(format_version, VERSION).in_file(&path)?;
         }
-        Ok(Some(serde_json::from_slice(&bytes).and_then(|record: Self| {
+        Ok(Some(serde_json::from_slice(&bytes).and_then(|mut record: Self| {
+            if record.format_version == 1 {
+                record.shorten_paths();
+            }
             let is_possible = record.validation.iter().chain(&record.test).all(Review::is_possible);
             let fault = || serde::de::Error::custom("it counts a class that it does not name");
             is_possible.then_some(record).ok_or_else(fault)
@@ -98,14 +157,15 @@ impl Record {
         folder: Option<&RunFolder>,
         progress: &Progress,
     ) -> Result<Self> {
+        let claim = folder.map(|folder| folder.claim().cloned()).transpose()?;
         let folder = folder.map(|folder| folder.path().to_owned());
         let earlier = folder.as_deref().filter(|_| !progress.history.is_empty());
         // A power cut can damage the record, and the run does not depend on it.
         let earlier = earlier.map(Self::stored_in).transpose()?.flatten();
         let earlier = earlier.and_then(Result::ok).unwrap_or_default();
         // A kill can come between the checkpoint and the record.
-        let best_epoch = progress.best().map(|best| best.epoch);
-        let validation = earlier.validation.filter(|review| Some(review.epoch) == best_epoch);
+        let validation = earlier.validation.filter(|review| review.epoch == progress.best_epoch());
+        let test = earlier.test.filter(|_| progress.stop.is_some());
         let machine = match earlier.machine.filter(|_| progress.stop.is_some()) {
             Some(machine) => machine,
             None => Machine::glance()?,
@@ -115,7 +175,9 @@ impl Record {
             facts,
             machine: Some(machine),
             validation,
+            test,
             folder,
+            claim,
             ..earlier
         })
     }
@@ -141,22 +203,25 @@ impl Record {
 
     /// Keeps what the best epoch made of the validation images.
     pub(super) fn set_validation(&mut self, epoch: usize, result: &Evaluation, data: &dyn Dataset) {
-        self.validation = Some(Review::new(epoch, result, data, self.validation.as_ref()));
+        self.validation = Some(Review::new(
+            epoch,
+            result,
+            data,
+            self.validation.as_ref(),
+            !self.omits_thumbnails,
+        ));
     }
 
     /// The same for the test images.
     pub(super) fn set_test(&mut self, epoch: usize, result: &Evaluation, data: &dyn Dataset) {
-        self.test = Some(Review::new(epoch, result, data, None));
+        self.test = Some(Review::new(epoch, result, data, None, !self.omits_thumbnails));
     }
 
     /// Catches up with `progress`, and writes the record to its folder if it has one.
     pub(super) fn publish(&mut self, progress: &Progress) -> Result<()> {
         self.history.extend_from_slice(&progress.history[self.history.len()..]);
         self.stop = progress.stop;
-        let Some(path) = self.folder.as_ref().map(|folder| folder.join(RECORD)) else {
-            return Ok(());
-        };
-        write_unsynced(&path, &serde_json::to_vec(self).in_file(&path)?)
+        self.save()
     }
 }
 

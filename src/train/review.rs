@@ -1,7 +1,10 @@
 //! An evaluation, cut down to what a report shows of it.
 
+use std::path::{Component, Path};
+
 use serde::{Deserialize, Serialize};
 
+use super::facts::last_part;
 use super::{ClassScore, Evaluation, Verdict};
 use crate::data::Dataset;
 
@@ -39,6 +42,7 @@ impl Review {
         result: &Evaluation,
         data: &dyn Dataset,
         earlier: Option<&Self>,
+        has_thumbnails: bool,
     ) -> Self {
         use rayon::prelude::*;
 
@@ -51,9 +55,16 @@ impl Review {
             let mut known = earlier.iter().flat_map(|review| &review.mistakes);
             let thumbnail = match known.find(|mistake| mistake.index == index) {
                 Some(mistake) => mistake.thumbnail.clone(),
-                None => thumbnail(data, index),
+                None => has_thumbnails.then(|| thumbnail(data, index)).flatten(),
             };
-            let file = data.path(index).map(|path| path.display().to_string());
+            let file = data.path(index).map(|path| {
+                let rest = data.root().and_then(|root| path.strip_prefix(root).ok());
+                // A path that leaves the root would show what lies outside.
+                let is_inside =
+                    |rest: &&Path| rest.components().all(|it| matches!(it, Component::Normal(_)));
+                rest.filter(is_inside)
+                    .map_or_else(|| last_part(path), |rest| rest.display().to_string())
+            });
             Mistake { index, file, label, predicted, confidence, thumbnail }
         };
         Self {

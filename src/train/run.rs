@@ -6,9 +6,12 @@ use super::buckets::Buckets;
 use super::evaluation::evaluate_on;
 use super::identity::Identity;
 use super::objective::Objective;
-use super::progress::{Progress, Tally};
+use super::pace::Pace;
+use super::progress::{Progress, Score, Tally};
 use super::weights::{Weights, check_finite};
-use super::{Evaluation, Event, Outcome, Plan, Record, Stage, Trainer, facts, memory, replicas};
+use super::{
+    Evaluation, Event, Existing, Outcome, Plan, Record, Stage, Trainer, batch_size, facts, replicas,
+};
 use crate::data::{Batches, Dataset};
 use crate::error::{Error, Result, ensure};
 use crate::kernels::memory::Pool;
@@ -34,6 +37,9 @@ pub(super) struct Run<'a> {
     pub epoch_ledger: Ledger,
     pub record: Record,
     pub checkpointed: Instant,
+    pub pace: Pace,
+    /// The epoch whose model this process last wrote.
+    pub published: Option<usize>,
     /// The time that earlier processes spent on this run.
     pub earlier_seconds: f64,
 
@@ -60,9 +66,7 @@ impl<'a> Run<'a> {
         ensure!(parameters.iter().any(is_trained), "the model has no parameter that is not frozen");
         Identity::check_among(ranks, &trainer, [train, validation])?;
         settings.check_shares(ranks.count(), train.labels().len())?;
-        let free = || memory::available_bytes() / ranks.on_this_machine() as u64;
-        let room = (trainer.memory_limit.unwrap_or_else(free), ranks.count());
-        memory::check(model, (train.labels().len(), &train.shape()), settings, room)?;
+        batch_size::check(&trainer, train, ranks)?;
         runtime.fill(
             parameters.iter().filter(|parameter| parameter.value().is_err()).cloned().collect(),
         )?;
@@ -86,6 +90,8 @@ impl<'a> Run<'a> {
             epoch_ledger: Ledger::default(),
             record: Record::default(),
             checkpointed: Instant::now(),
+            pace: Pace::new(),
+            published: None,
             earlier_seconds: 0.0,
             trainer,
             train,
@@ -101,12 +107,24 @@ impl<'a> Run<'a> {
         let folder = self.trainer.folder.map(|(folder, _)| folder);
         let facts = facts::of_run(&self.trainer, [self.train, self.validation])?;
         self.record = Record::start(facts, folder, &self.progress)?;
+        if !self.trainer.has_thumbnails {
+            self.record.leave_out_thumbnails();
+        }
         let peak_gflops_per_s = self.total_peak()?;
         let model_path = folder.map(|folder| folder.model_path());
+        if let Some(folder) = folder.filter(|it| it.existing() == Existing::Resume && !is_resumed) {
+            let path = folder.path().display();
+            (self.observer)(Event::Note(&format!(
+                "found no checkpoint in {path}, so this run starts afresh"
+            )));
+        }
         (self.observer)(Event::Started(&Plan {
+            description: self.trainer.folder.map(|(_, description)| description),
             settings: &self.trainer.settings,
             parameters: self.trainer.model.parameter_count(),
             input: self.train.shape(),
+            has_classifier_stage: self.trainer.classifier.is_some(),
+            has_recipe: !self.trainer.has_own_optimizer,
             threads: rayon::current_num_threads(),
             ranks: self.ranks.count(),
             peak_gflops_per_s,
@@ -118,16 +136,16 @@ impl<'a> Run<'a> {
             if let Some(stop) = self.progress.stop {
                 break stop;
             }
-            match self.epoch() {
+            match self.score_start().and_then(|()| self.epoch()) {
                 Ok(result) => best_result = result.or(best_result),
-                Err(Error::Cancelled) => return self.checkpoint().and(Err(Error::Cancelled)),
+                Err(Error::Cancelled) => return self.save_to_stop().and(Err(Error::Cancelled)),
                 Err(error) => return Err(error),
             }
         };
         self.best.apply()?;
         let validation = best_result.map_or_else(|| self.evaluate(self.validation), Ok)?;
         let test = self.trainer.test.map(|test| self.evaluate(test)).transpose()?;
-        let best_epoch = self.progress.best().map_or(0, |best| best.epoch);
+        let best_epoch = self.progress.best_epoch();
         if self.ranks.is_first() {
             self.record.set_validation(best_epoch, &validation, self.validation);
             if let Some((result, data)) = test.as_ref().zip(self.trainer.test) {
@@ -141,8 +159,39 @@ impl<'a> Run<'a> {
         Ok(outcome)
     }
 
+    /// Lets starting weights that know every class compete for best, as epoch 0.
+    fn score_start(&mut self) -> Result<()> {
+        let is_at_start = self.progress.history.is_empty() && self.progress.epoch.batches == 0;
+        if !self.trainer.start_competes || !is_at_start || self.progress.start.is_some() {
+            return Ok(());
+        }
+        let result = self.evaluate(self.validation)?;
+        self.runtime.take_ledger();
+        (self.progress.start, self.best) =
+            (Some(Score::of(&result)), Weights::copy_of(&self.parameters)?);
+        if self.ranks.is_first() {
+            self.record.set_validation(0, &result, self.validation);
+        }
+        (self.observer)(Event::StartScored(&result));
+        Ok(())
+    }
+
     /// Does what is left of the current epoch, and returns its validation if it is the best.
     fn epoch(&mut self) -> Result<Option<Evaluation>> {
+        // A fit that is cancelled in its validation is done again, from the same rows.
+        let rows = self
+            .trainer
+            .classifier
+            .filter(|_| self.trainer.has_rows && self.progress.history.is_empty());
+        let rows = rows.map(|[_, layer]| Weights::copy_of(&layer.parameters())).transpose()?;
+        let result = self.train_and_validate();
+        if let Some(rows) = rows.filter(|_| matches!(result, Err(Error::Cancelled))) {
+            rows.apply()?;
+        }
+        result
+    }
+
+    fn train_and_validate(&mut self) -> Result<Option<Evaluation>> {
         let stage = match self.trainer.classifier.filter(|_| self.progress.history.is_empty()) {
             Some(parts) => self.fit_classifier(parts).map(|()| Stage::Classifier),
             None => self.train_network().map(|()| Stage::Network),
@@ -175,15 +224,28 @@ impl<'a> Run<'a> {
             if self.ranks.is_first() {
                 self.record.set_validation(metrics.epoch, &result, self.validation);
             }
+        } else if stage == Stage::Classifier {
+            // The later epochs go on from the starting weights, which were better.
+            self.best.apply()?;
         }
         self.record.set_kernels(&self.epoch_ledger);
         self.ledger.merge(&std::mem::take(&mut self.epoch_ledger));
         self.features = Vec::new();
-        self.checkpoint()?;
-        self.publish(metrics.is_best)?;
-        self.publish_record()?;
+        if self.progress.stop.is_some() || self.pace.is_due(metrics.epoch) {
+            let start = Instant::now();
+            self.checkpoint()?;
+            self.publish()?;
+            self.publish_record()?;
+            self.pace.saved(metrics.epoch, start);
+        }
         (self.observer)(Event::Epoch(&metrics));
         Ok(metrics.is_best.then_some(result))
+    }
+
+    /// The latest of many short epochs may not be published yet.
+    fn save_to_stop(&mut self) -> Result<()> {
+        self.checkpoint()?;
+        if self.progress.history.is_empty() { Ok(()) } else { self.publish() }
     }
 
     /// The FMA peak of all ranks together.
@@ -221,7 +283,7 @@ impl<'a> Run<'a> {
         replicas::average(self.ranks, &statistics, seen as f32 / sample as f32)
     }
 
-    fn evaluate(&self, data: &dyn Dataset) -> Result<Evaluation> {
+    pub fn evaluate(&self, data: &dyn Dataset) -> Result<Evaluation> {
         let Trainer { model, settings, .. } = &self.trainer;
         let means = (&self.runtime, &self.batch_pool, self.ranks);
         evaluate_on(means, *model, data, settings.batch, |_, _| self.trainer.go_on())

@@ -1,26 +1,32 @@
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::data::{Augmentation, Dataset};
+use crate::data::Augmentation;
 use crate::error::{Result, ensure};
 use crate::optim::Optimizer;
 
 /// The rule that updates the weights.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Method {
     /// Adam with decoupled weight decay.
     Adamw,
     /// Stochastic gradient descent with a Nesterov momentum of 0.9.
     Sgd,
+    /// [Muon](Optimizer::muon) for dense filters, and AdamW for the rest.
+    Muon,
 }
 
 /// Everything that decides a run's result, apart from the model and the data.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Settings {
     /// Passes over the training images. Fitting the classifier first counts as one.
     pub epochs: usize,
+    /// Ends a first round of the schedule after this many. The rest follow, as a second round, only if
+    /// the validation loss has by then fallen well below the first epoch's.
+    pub trial_epochs: Option<usize>,
     /// Images in a batch.
     pub batch: usize,
     /// Batches whose gradients are added for each update.
@@ -39,6 +45,8 @@ pub struct Settings {
     pub clip_norm: Option<f32>,
     /// The random changes to training images.
     pub augmentation: Augmentation,
+    /// The share of each side at which training starts. The images grow to their full size.
+    pub first_scale: f32,
     /// Whether each class counts the same, in the loss and in choosing the best epoch.
     pub balance: bool,
     /// The decay of a moving average of the weights, which is then what is validated and kept.
@@ -57,6 +65,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             epochs: 10,
+            trial_epochs: None,
             batch: 64,
             accumulate: 1,
             method: Method::Adamw,
@@ -66,6 +75,7 @@ impl Default for Settings {
             label_smoothing: 0.1,
             clip_norm: None,
             augmentation: Augmentation::default(),
+            first_scale: 1.0,
             balance: false,
             average: None,
             freeze_statistics: false,
@@ -77,32 +87,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// A recipe for random weights. A small data set gets more epochs, and images of 64 pixels a
-    /// side or more are taken for photos, which can be cropped and flipped.
-    pub fn from_scratch(data: &dyn Dataset) -> Self {
-        let mut settings = Self::default();
-        if matches!(data.shape()[..], [(64..), (64..), _]) {
-            (settings.batch, settings.learning_rate, settings.weight_decay) = (32, 3e-3, 0.05);
-            settings.augmentation =
-                Augmentation { crop: data.can_crop(), flip: true, ..Augmentation::default() };
-        }
-        let steps = data.labels().len().div_ceil(settings.batch).max(1);
-        Self { epochs: (800 / steps).clamp(10, 50), ..settings }
-    }
-
-    /// A recipe for pretrained weights, to go with [`Trainer::classifier_first`](super::Trainer).
-    /// The fewer the images, the less they are allowed to move the weights.
-    pub fn fine_tuning(data: &dyn Dataset) -> Self {
-        let learning_rate = 1e-4 * (data.labels().len() as f32 / 4000.0).sqrt().clamp(0.2, 2.0);
-        Self {
-            epochs: 6,
-            learning_rate,
-            weight_decay: 0.01,
-            clip_norm: Some(1.0),
-            freeze_statistics: true,
-            ..Self::from_scratch(data)
-        }
-    }
+    pub(crate) const MOST_EPOCHS: usize = 1_000_000;
 
     /// Changes the optimizer, and scales the learning rate and weight decay to suit it.
     #[must_use]
@@ -113,19 +98,31 @@ impl Settings {
         Self { method, learning_rate, weight_decay: self.weight_decay * decay / old_decay, ..self }
     }
 
+    /// Trains for as many epochs as fit in `time`, with the schedule spread over it.
+    #[must_use]
+    pub fn with_time(self, time: Duration) -> Self {
+        Self { epochs: Self::MOST_EPOCHS, trial_epochs: None, time_budget: Some(time), ..self }
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let counts = [
             ("number of epochs", self.epochs),
+            ("number of trial epochs", self.trial_epochs.unwrap_or(1)),
             ("batch size", self.batch),
             ("number of batches to accumulate", self.accumulate),
             ("patience", self.patience.unwrap_or(1)),
         ];
         for (name, count) in counts {
             ensure!(
-                (1..=1_000_000).contains(&count),
+                (1..=Self::MOST_EPOCHS).contains(&count),
                 "the {name} is {count}, and must be from 1 to 1000000"
             );
         }
+        let scale = self.first_scale;
+        ensure!(
+            (0.25..=1.0).contains(&scale),
+            "the first scale is {scale}, and must be from 0.25 to 1"
+        );
         let shares = [
             ("warm-up", self.warmup as f32),
             ("label smoothing", self.label_smoothing),
@@ -167,6 +164,7 @@ impl Settings {
         let optimizer = match self.method {
             Method::Adamw => Optimizer::adamw(self.learning_rate),
             Method::Sgd => Optimizer::nesterov(self.learning_rate, 0.9),
+            Method::Muon => Optimizer::muon(self.learning_rate),
         };
         optimizer.weight_decay(self.weight_decay)
     }

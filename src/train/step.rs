@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::Event;
 use super::probe::{self, Probe};
-use super::progress::Tally;
+use super::progress::{Round, Tally};
 use super::run::Run;
 use crate::data::{Batch, Batches};
 use crate::error::{Error, Result, ensure, invalid};
@@ -14,32 +14,47 @@ use crate::optim::Schedule;
 use crate::tape::mix_seed;
 use crate::{Gradients, Tape, Var};
 
+/// Under a time budget, the features get this share of what is left, and then the fit this share.
+const FEATURES_SHARE_OF_TIME: f64 = 0.6;
+const FIT_SHARE_OF_TIME: f64 = 0.6;
+
 impl<'a> Run<'a> {
     pub fn train_network(&mut self) -> Result<()> {
         let settings = self.trainer.settings.clone();
         let seed = mix_seed(self.epoch_seed(), 0);
+        if self.progress.epoch.batches == 0 {
+            self.review_flips()?;
+        }
         let batches = self.batches().augmented(settings.augmentation, seed);
-        let epochs = settings.epochs - usize::from(self.trainer.classifier.is_some());
+        let mut batches = batches.with_class_flips(self.progress.flips.clone());
+        let Round { epochs_before, steps_before } = self.progress.round;
+        let first = epochs_before.max(self.trainer.classifier.is_some().into());
+        let epochs = self.progress.last_of_round(&settings).saturating_sub(first).max(1);
         let steps = epochs as f64 * batches.count().div_ceil(settings.accumulate) as f64;
-        let schedule = Schedule::WarmupCosine { warmup: settings.warmup };
-        if self.progress.steps == 0 {
+        let (schedule, shape) =
+            (Schedule::WarmupCosine { warmup: settings.warmup }, self.train.shape());
+        if self.progress.steps == steps_before {
             self.agree_on_clock()?;
             self.progress.schedule_start_seconds = self.progress.elapsed_seconds;
         }
-        self.sweep(&batches, settings.accumulate, |run, group| {
-            let share = (run.progress.steps as f64 + 0.5) / steps;
-            run.optimizer
-                .set_rate_factor(schedule.at(share.max(run.progress.share_of_time(&settings))));
+        self.sweep(batches.count(), settings.accumulate, 1.0, |run, group| {
+            let share = ((run.progress.steps - steps_before) as f64 + 0.5) / steps;
+            let share = share.max(run.progress.share_of_time(&settings));
+            run.optimizer.set_rate_factor(schedule.at(share));
+            batches.resize(growing_size(&shape, settings.first_scale, share));
             run.update(&batches, group)
         })
     }
 
     pub fn fit_classifier(&mut self, [features, classifier]: [&dyn Layer; 2]) -> Result<()> {
-        let classes = self.train.classes();
-        let classifier = &probe::linear_in(classifier, classes.len())?;
+        let classifier = &probe::linear_in(classifier, self.train.classes().len())?;
         let width = classifier.weight.shape()[0];
-        let batches = self.batches().limited((probe::FEATURE_BYTES / 4 / width.max(1)).max(1));
-        self.sweep(&batches, 1, |run, group| {
+        let batches = self.batches().limited(probe::most_images(width));
+        if self.progress.epoch.batches == 0 {
+            self.agree_on_clock()?;
+            self.progress.schedule_start_seconds = self.progress.elapsed_seconds;
+        }
+        self.sweep(batches.count(), 1, FEATURES_SHARE_OF_TIME, |run, group| {
             let places = batches.places(group.start)?;
             let mut rows = vec![0.0; places.len() * width];
             if let Some((first, batch)) = run.fetch(&batches, group.start)? {
@@ -53,6 +68,9 @@ impl<'a> Run<'a> {
             }
             let rows = run.communicate(|run| run.ranks.sum(rows))?;
             if run.ranks.is_first() {
+                run.features.reserve_exact(
+                    (batches.order().len() * width).saturating_sub(run.features.len()),
+                );
                 run.features.extend(rows);
             }
             Ok(())
@@ -62,9 +80,18 @@ impl<'a> Run<'a> {
         let (start, images) = (Instant::now(), self.progress.epoch.images);
         if self.ranks.is_first() {
             let order = batches.order().iter().take(images);
-            let labels = order.map(|&index| self.train.labels()[index]).collect();
-            let probe = Probe { runtime: &self.runtime, objective: &self.objective, classes };
-            let loss = probe.fit(classifier, (&self.features, labels), || self.trainer.go_on())?;
+            let labels: Vec<_> = order.map(|&index| self.train.labels()[index]).collect();
+            let budget =
+                self.trainer.settings.time_budget.map_or(f64::INFINITY, |it| it.as_secs_f64());
+            let seconds = (budget - self.progress.elapsed_seconds) * FIT_SHARE_OF_TIME;
+            let probe = Probe {
+                runtime: &self.runtime,
+                objective: &self.objective,
+                adds: self.trainer.has_rows,
+            };
+            let loss = probe.fit(classifier, (&self.features, &labels), || {
+                self.trainer.go_on().map(|()| start.elapsed().as_secs_f64() / seconds.max(1e-9))
+            })?;
             self.own.loss_sum = f64::from(loss) * images as f64;
         }
         // A run that is stopped during validation comes here again.
@@ -83,14 +110,16 @@ impl<'a> Run<'a> {
             .shuffled(self.epoch_seed())
     }
 
-    /// Calls `step` on the batches that the epoch has not had yet, `each` at a time.
+    /// Calls `step` on the batches that the epoch has not had yet, `each` at a time, until
+    /// `share_of_time` of the round's is gone.
     fn sweep(
         &mut self,
-        batches: &Batches,
+        total: usize,
         each: usize,
+        share_of_time: f64,
         mut step: impl FnMut(&mut Self, Range<usize>) -> Result<()>,
     ) -> Result<()> {
-        let (epoch, total) = (self.progress.history.len() + 1, batches.count());
+        let epoch = self.progress.history.len() + 1;
         // Waiting for rank 0 to finish the last epoch is no part of this one.
         self.agree_on_clock()?;
         self.own = Tally::default();
@@ -99,7 +128,9 @@ impl<'a> Run<'a> {
             // In this order, every rank learns of a cancellation before it begins the step.
             self.trainer.go_on()?;
             self.communicate(Self::agree_on_clock)?;
-            if first > 0 && self.progress.is_out_of_time(&self.trainer.settings) {
+            let settings = &self.trainer.settings;
+            let is_late = self.progress.share_of_time(settings) >= share_of_time;
+            if first > 0 && (is_late || self.progress.is_out_of_time(settings)) {
                 break;
             }
             let done = total.min(first + each);
@@ -199,4 +230,18 @@ impl<'a> Run<'a> {
             "the loss is {loss} at step {step}, in epoch {epoch}{cause}. Try a lower learning rate."
         )
     }
+}
+
+/// The rows and columns of the training images when `share` of a round is done, if not their own.
+/// They stay at `first_scale`, grow, and have their full size while the rate falls to its end.
+fn growing_size(shape: &[usize], first_scale: f32, share: f64) -> Option<[usize; 2]> {
+    const GROWTH: Range<f64> = 0.3..0.8;
+    let &[rows, columns, _] = shape else { return None };
+    let grown = ((share - GROWTH.start) / (GROWTH.end - GROWTH.start)).clamp(0.0, 1.0);
+    let scale = f64::from(first_scale) + grown * (1.0 - f64::from(first_scale));
+    let grain = if rows.min(columns) > 64 { 32 } else { 4 };
+    let size = [rows, columns].map(|side| {
+        (((side as f64 * scale / grain as f64).round() as usize).max(1) * grain).min(side)
+    });
+    (scale < 1.0 && size != [rows, columns]).then_some(size)
 }

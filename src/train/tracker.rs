@@ -2,6 +2,7 @@ use std::cell::RefCell;
 use std::time::Instant;
 
 use super::facts::{self, fact};
+use super::pace::Pace;
 use super::progress::Progress;
 use super::{EpochMetrics, Event, Plan, Record, RunFolder, Settings, Stage, evaluate};
 use crate::data::{Batch, Dataset};
@@ -28,6 +29,7 @@ struct State<'a> {
     progress: Progress,
     /// From the first batch on.
     record: Option<Record>,
+    pace: Pace,
     batches: usize,
     latest_batch: usize,
     /// Up to when the epoch's time is counted.
@@ -48,6 +50,7 @@ impl<'a> Tracker<'a> {
             settings: Settings { epochs, ..Settings::default() },
             progress: Progress::default(),
             record: None,
+            pace: Pace::new(),
             batches: 0,
             latest_batch: 0,
             clock: start,
@@ -57,7 +60,7 @@ impl<'a> Tracker<'a> {
 
     /// Keeps the metrics and the record in `folder`, which must hold no checkpoint to resume from.
     pub fn keep_in(self, folder: &'a RunFolder) -> Result<Self> {
-        if folder.prepare()? {
+        if folder.prepare()?.is_some() {
             return Err(Error::file(folder.path(), "holds a run that only a `Trainer` can resume"));
         }
         Ok(Self { folder: Some(folder), ..self })
@@ -99,8 +102,11 @@ impl<'a> Tracker<'a> {
         let record = state.record.insert(Record::start(facts, self.folder, &state.progress)?);
         (state.observer)(Event::Started(&Plan {
             settings: &state.settings,
+            description: None,
             parameters: self.model.parameter_count(),
             input: input.to_vec(),
+            has_classifier_stage: false,
+            has_recipe: false,
             threads: rayon::current_num_threads(),
             ranks: 1,
             peak_gflops_per_s: record.peak_gflops_per_s(),
@@ -135,7 +141,8 @@ impl<'a> Tracker<'a> {
 
     /// Ends an epoch: scores the model on `validation`, writes the files and tells the observer.
     pub fn epoch(&self, validation: &dyn Dataset) -> Result<EpochMetrics> {
-        let State { observer, settings, progress, record, .. } = &mut *self.state.borrow_mut();
+        let State { observer, settings, progress, record, pace, .. } =
+            &mut *self.state.borrow_mut();
         let record = record.as_mut().filter(|_| progress.epoch.batches > 0);
         let record = record.ok_or(Error::Invalid("an epoch needs a `Tracker::step`".into()))?;
         let result = evaluate(self.model, validation, settings.batch, |_, _| Ok(()))?;
@@ -153,9 +160,16 @@ impl<'a> Tracker<'a> {
         if metrics.is_best {
             record.set_validation(metrics.epoch, &result, validation);
         }
-        self.folder.map(|folder| folder.write_metrics(&progress.history)).transpose()?;
-        record.publish(progress)?;
-        observer(Event::Recorded(record));
+        if progress.stop.is_some() || pace.is_due(metrics.epoch) {
+            let start = Instant::now();
+            if let Some(folder) = self.folder {
+                folder.take_over()?;
+                folder.write_metrics(&progress.history)?;
+            }
+            record.publish(progress)?;
+            observer(Event::Recorded(record));
+            pace.saved(metrics.epoch, start);
+        }
         observer(Event::Epoch(&metrics));
         Ok(metrics)
     }

@@ -3,6 +3,7 @@ use std::time::{Duration, Instant};
 
 use super::facts::Facts;
 use super::run::Run;
+use super::setup::Setup;
 use super::{Event, Outcome, RunFolder, Settings};
 use crate::Ranks;
 use crate::data::Dataset;
@@ -29,6 +30,12 @@ pub struct Trainer<'a> {
     pub(super) facts: Facts,
     /// Whether the settings do not describe the optimizer.
     pub(super) has_own_optimizer: bool,
+    /// Whether the classifier has trained rows, to which its stage adds.
+    pub(super) has_rows: bool,
+    pub(super) start_competes: bool,
+    pub(super) has_thumbnails: bool,
+    /// What a [`Job`](super::Job) keeps in the checkpoint.
+    pub(super) setup: Option<&'a Setup>,
     cancel: Option<&'a AtomicBool>,
 }
 
@@ -47,6 +54,10 @@ impl<'a> Trainer<'a> {
             start: Instant::now(),
             facts: Facts::new(),
             has_own_optimizer: false,
+            has_rows: false,
+            start_competes: false,
+            has_thumbnails: true,
+            setup: None,
             cancel: None,
         }
     }
@@ -60,6 +71,17 @@ impl<'a> Trainer<'a> {
     /// by that one linear layer. A later epoch is kept only if it validates better.
     pub fn classifier_first(self, features: &'a dyn Layer, classifier: &'a dyn Layer) -> Self {
         Self { classifier: Some([features, classifier]), ..self }
+    }
+
+    /// Trains a model further that already knows the classes. It is validated first, as epoch 0, and
+    /// stays the best unless an epoch beats it. The classifier's stage then adds to its weights.
+    pub fn further(self) -> Self {
+        Self { has_rows: true, start_competes: true, ..self }
+    }
+
+    /// Keeps pictures of the data out of the record and the report.
+    pub fn without_thumbnails(self) -> Self {
+        Self { has_thumbnails: false, ..self }
     }
 
     /// Scores the best epoch on `test`, once, at the end.

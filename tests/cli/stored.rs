@@ -29,6 +29,7 @@ fn a_saved_model_and_its_model_file_give_the_logits_of_their_day() -> mobigrad::
         interpolation: Interpolation::Bilinear,
         mean: vec![0.5, 0.4, 0.3],
         std: vec![0.25; 3],
+        ..Preprocessing::plain([1, 1], 3)
     };
     assert_eq!(description.classes, ["blue", "green", "red"]);
     assert_eq!(description.preprocessing, preprocessing);

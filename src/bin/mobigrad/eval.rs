@@ -1,12 +1,12 @@
 use std::path::PathBuf;
 
 use mobigrad::Result;
-use mobigrad::data::Source;
+use mobigrad::data::{Fingerprints, Loading, Scope, Source};
 use mobigrad::model::{Classifier, Description};
-use mobigrad::report::{Reporter, evaluation_text, findings_text};
-use mobigrad::train::{Event, evaluate};
+use mobigrad::report::{Reporter, evaluation_text, findings_text, json_line, scope_text};
+use mobigrad::train::{Evaluation, Event, evaluate};
 
-use crate::options::{Reading, Threads, print};
+use crate::options::{Columns, Reading, Threads, print, warn};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -17,12 +17,15 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// A saved model, or a hub name from `mobigrad models`
+    /// A saved model, timm's weights beside their config.json, or a hub name
     model: PathBuf,
     /// Labelled images, as `train` takes them. Of split data, the test split is scored, or else the
     /// validation split [default: bundled Fashion-MNIST]
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
+    /// Score every image, of every split, and those that the model was trained on too
+    #[arg(long)]
+    all: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -30,31 +33,56 @@ pub struct Arguments {
     threads: Threads,
     #[command(flatten)]
     reading: Reading,
+    #[command(flatten)]
+    columns: Columns,
 }
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
-        let evaluation = self.threads.install(|| {
+        self.threads.install(|| {
             let classifier = Classifier::open(&self.model)?;
+            classifier.check_memory()?;
             let Description { classes, preprocessing, .. } = classifier.description();
-            let source = self.data.as_ref().map_or_else(Source::fashion_mnist, Source::open)?;
+            let open = |path| Source::open_with(path, &self.columns.layout());
+            let mut source = self.data.as_ref().map_or_else(Source::fashion_mnist, open)?;
+            let mut seen = None;
+            if self.all {
+                source = source.unsplit();
+            } else {
+                seen = Fingerprints::of_model(&self.model)?;
+            }
+            let has_fingerprints = seen.is_some();
+            let loading = Loading { seen: seen.unwrap_or_default(), ..self.reading.loading() };
             let mut reporter = Reporter::new(self.json);
             let mut progress = |done, total| {
                 reporter.show(Event::Loading { done, total });
                 Ok(())
             };
-            let (images, findings) = source.load_for_scoring(
-                classes,
-                preprocessing,
-                &self.reading.loading(),
-                &mut progress,
-            )?;
-            let evaluation = evaluate(classifier.model(), &images, classifier.batch(), progress);
+            let (images, findings, scope) =
+                source.load_in_scope(classes, preprocessing, &loading, &mut progress)?;
+            let evaluation = evaluate(classifier.model(), &images, classifier.batch(), progress)?;
             drop(reporter);
-            eprint!("{}", findings_text(&findings));
-            evaluation
-        })?;
-        let json = || serde_json::to_string(&evaluation).expect("it has no map");
-        print(&(if self.json { json() } else { evaluation_text(&evaluation) } + "\n"))
+            warn(&findings_text(&findings));
+            let line = match self.all {
+                true => {
+                    "Scored every image, whether or not the model was trained on it.".to_owned()
+                }
+                false => scope_text(&scope, has_fingerprints),
+            };
+            if !self.json {
+                return print(&format!("{line}\n{}\n", evaluation_text(&evaluation)));
+            }
+            warn(&(line + "\n"));
+            print(&(json_line(&Scores { evaluation, scope, has_fingerprints }) + "\n"))
+        })
     }
+}
+
+#[derive(serde::Serialize)]
+struct Scores {
+    #[serde(flatten)]
+    evaluation: Evaluation,
+    #[serde(flatten)]
+    scope: Scope,
+    has_fingerprints: bool,
 }

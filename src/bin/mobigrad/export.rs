@@ -12,7 +12,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// A saved model, or a hub name from `mobigrad models`
+    /// A saved model, timm's weights beside their config.json, or a hub name
     model: PathBuf,
     /// The file to write
     #[arg(long, value_name = "FILE")]

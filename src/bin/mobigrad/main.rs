@@ -8,6 +8,7 @@ mod export;
 mod models;
 mod options;
 mod predict;
+mod process;
 mod profile;
 mod report;
 mod train;
@@ -16,6 +17,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use mobigrad::Error;
+use options::warn;
 
 /// The exit code of a run that a signal stopped, as shells have it for Ctrl-C.
 const INTERRUPTED: u8 = 130;
@@ -43,8 +45,21 @@ enum Command {
     Completions(completions::Arguments),
 }
 
+/// `clap` echoes a wrong argument as it is, and a shell's `*` can make one of any file's name.
+fn parse() -> Command {
+    Command::try_parse().unwrap_or_else(|error| {
+        let arguments = std::env::args_os().map(|argument| argument.to_string_lossy().into_owned());
+        let spelt = arguments.map(|argument| match argument.contains(char::is_control) {
+            true => argument.escape_debug().to_string(),
+            false => argument,
+        });
+        Command::try_parse_from(spelt).err().unwrap_or(error).exit()
+    })
+}
+
 fn main() -> ExitCode {
-    let result = match Command::parse() {
+    process::spare_address_space();
+    let result = match parse() {
         Command::Train(arguments) => arguments.run(),
         Command::Eval(arguments) => arguments.run(),
         Command::Predict(arguments) => arguments.run(),
@@ -59,11 +74,11 @@ fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(Error::Cancelled) => {
-            eprintln!("Stopped. The same command with --resume goes on from here.");
+            warn("Stopped. The same command with --resume goes on from here.\n");
             ExitCode::from(INTERRUPTED)
         }
         Err(error) => {
-            eprintln!("error: {error}");
+            warn(&format!("error: {error}\n"));
             ExitCode::FAILURE
         }
     }

@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use mobigrad::data::Loading;
-use mobigrad::model::{Architecture, Network};
+use mobigrad::data::{Loading, TableLayout};
+use mobigrad::model::{Architecture, Description, Network};
 use mobigrad::{Error, Result};
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub struct Reading {
     /// Leave out images that cannot be read, and name them, rather than stop
     #[arg(long)]
     skip_unreadable: bool,
-    /// Memory for decoded images, in MB
+    /// The most memory for decoded images, in MB
     #[arg(long, value_name = "MB", default_value_t = Loading::default().memory_bytes >> 20)]
     cache: usize,
     /// A temporary file's size for the images past that, in MB. The rest are decoded each time
@@ -52,15 +52,62 @@ impl Reading {
     }
 }
 
+/// Where a table has its images.
+#[derive(clap::Args)]
+pub struct Listing {
+    /// The table's column of paths, file names or ids [default: the one that can be]
+    #[arg(long, value_name = "NAME")]
+    path_column: Option<String>,
+    /// The folder with the table's images [default: look under the table's own]
+    #[arg(long = "images", id = "image_folder", value_name = "DIR")]
+    images: Option<PathBuf>,
+}
+
+impl Listing {
+    pub fn layout(&self) -> TableLayout {
+        TableLayout {
+            path_column: self.path_column.clone(),
+            images: self.images.clone(),
+            ..TableLayout::default()
+        }
+    }
+}
+
+/// Where a table has its images, labels and splits.
+#[derive(clap::Args)]
+pub struct Columns {
+    #[command(flatten)]
+    listing: Listing,
+    /// The table's column of labels, or its one-hot columns as a,b,c [default: the one that can be]
+    #[arg(long, value_name = "NAME")]
+    label_column: Option<String>,
+    /// The table's column of splits, or none [default: one that plainly is]
+    #[arg(long, value_name = "NAME")]
+    split_column: Option<String>,
+}
+
+impl Columns {
+    pub fn layout(&self) -> TableLayout {
+        let (label_column, split_column) = (self.label_column.clone(), self.split_column.clone());
+        TableLayout { label_column, split_column, ..self.listing.layout() }
+    }
+}
+
 /// A model and the batch that it runs on.
 #[derive(clap::Args)]
 pub struct Workload {
-    /// A name from `mobigrad models`, or a model file
+    /// A name from `mobigrad models`, a model file, a saved model or a hub name
     #[arg(long, value_name = "NAME|FILE")]
     model: PathBuf,
     /// The input's size: one side, or WIDTHxHEIGHT [default: the model's own]
     #[arg(long, value_parser = size)]
     size: Option<[usize; 2]>,
+    /// The width multiplier [default: the model's own]
+    #[arg(long, value_parser = positive)]
+    width: Option<f64>,
+    /// The number of classes [default: the model's own]
+    #[arg(long)]
+    classes: Option<usize>,
     /// Images in a batch
     #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     batch: u32,
@@ -69,8 +116,21 @@ pub struct Workload {
 impl Workload {
     /// The network, without values, and the shape of its input.
     pub fn build(&self) -> Result<(Network, [usize; 4])> {
-        let architecture =
-            self.size.into_iter().fold(Architecture::open(&self.model)?, Architecture::with_size);
+        let mut architecture = match Description::read(&self.model) {
+            Ok(saved) => saved.and_then(|saved| saved.architecture).ok_or_else(|| {
+                Error::file(
+                    &self.model,
+                    "holds no architecture: it is weights alone, or a hand-written model",
+                )
+            })?,
+            Err(error) if self.model.extension().is_some_and(|end| end == "safetensors") => {
+                return Err(error);
+            }
+            Err(_) => Architecture::open(&self.model)?,
+        };
+        architecture = self.size.into_iter().fold(architecture, Architecture::with_size);
+        architecture = self.width.into_iter().fold(architecture, Architecture::with_width);
+        architecture = self.classes.into_iter().fold(architecture, Architecture::with_classes);
         Ok((architecture.build()?, architecture.preprocessing().batch_shape(self.batch as usize)))
     }
 }
@@ -92,13 +152,18 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
+/// Writes to standard error. If that is full or closed, there is nowhere left to say so.
+pub fn warn(text: &str) {
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
+}
+
 /// Writes a report as one JSON object, or as text that has colour on a terminal.
 pub fn print_report(
     report: &(impl serde::Serialize + std::fmt::Display),
     json: bool,
 ) -> Result<()> {
     if json {
-        print(&(serde_json::to_string(report).expect("plain figures") + "\n"))
+        print(&(mobigrad::report::json_line(report) + "\n"))
     } else {
         print(&format!("{report:#}\n"))
     }
@@ -106,4 +171,11 @@ pub fn print_report(
 
 pub fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+pub fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|value: &f64| *value > 0.0 && value.is_finite())
+        .ok_or("give a number above 0")
 }

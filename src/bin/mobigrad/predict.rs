@@ -5,7 +5,7 @@ use mobigrad::model::Classifier;
 use mobigrad::report::PredictionFormat;
 use mobigrad::{Error, Result};
 
-use crate::options::{Threads, print};
+use crate::options::{Listing, Threads, print, warn};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -17,9 +17,9 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// A saved model, or a hub name from `mobigrad models`
+    /// A saved model, timm's weights beside their config.json, or a hub name
     model: PathBuf,
-    /// Image files, and folders of them
+    /// Image files, folders of them, and CSV files that list them
     #[arg(required = true)]
     images: Vec<PathBuf>,
     /// Classes for each image
@@ -33,6 +33,8 @@ pub struct Arguments {
     csv: bool,
     #[command(flatten)]
     threads: Threads,
+    #[command(flatten)]
+    listing: Listing,
 }
 
 impl Arguments {
@@ -44,12 +46,15 @@ impl Arguments {
         };
         self.threads.install(|| {
             let (classifier, mut failures) = (Classifier::open(&self.model)?, 0);
+            classifier.check_memory()?;
             print(format.heading())?;
-            for result in classifier.predict_files(&self.images, self.top.get()) {
+            for result in
+                classifier.predict_listed(&self.images, &self.listing.layout(), self.top.get())
+            {
                 match result {
                     Ok((path, top)) => print(&format.lines(&path, &top))?,
                     Err(error) => {
-                        eprintln!("error: {error}");
+                        warn(&format!("error: {error}\n"));
                         failures += 1;
                     }
                 }

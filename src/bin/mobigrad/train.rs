@@ -1,16 +1,16 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::exit;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use mobigrad::data::{Augmentation, Loading};
+use mobigrad::model::Fit;
 use mobigrad::report::Reporter;
 use mobigrad::train::{Existing, Freeze, Job, Method, Settings, Start};
 use mobigrad::{Error, Ranks, Result};
 
-use crate::options::{self, Reading, Threads};
+use crate::options::{self, Columns, Reading, Threads, positive, warn};
+use crate::process::set_by_signals;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,35 +27,42 @@ pub struct Arguments {
     /// Class folders, a CSV file of path and label, or idx files [default: bundled Fashion-MNIST]
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
-    /// A name from `mobigrad models`, or a model file [default: mobilenetv2_100, or mobilenet_mini
-    /// for idx files]
+    /// A name from `mobigrad models`, a model file, or a hub name with its weights [default:
+    /// mobilenetv2_100, or from scratch a small one for small images]
     #[arg(long, value_name = "NAME|FILE")]
     model: Option<PathBuf>,
     /// Start from the model's ImageNet weights
     #[arg(long)]
     pretrained: bool,
-    /// Start from these weights
+    /// Start from these weights: a saved model, a file of timm's or a hub name
     #[arg(long, value_name = "FILE", conflicts_with = "pretrained")]
     weights: Option<PathBuf>,
     /// What stays fixed: auto (all but the classifier in the first epoch), none, backbone, or paths
     /// such as conv_stem,blocks.0
     #[arg(long, value_name = "WHAT", default_value = "auto", value_parser = freeze)]
     freeze: Freeze,
-    /// The input's size, such as 224, or 160x120 for a width of 160 [default: the model's]
+    /// The input's size, such as 224, or 160x120 for a width of 160 [default: by the model and the
+    /// images]
     #[arg(long, value_parser = options::size)]
     size: Option<[usize; 2]>,
+    /// How an image gets that size: crop, stretch or pad [default: one that shows all of it]
+    #[arg(long, value_parser = fit)]
+    fit: Option<Fit>,
     /// The width multiplier [default: 1]
     #[arg(long, value_parser = positive)]
     width: Option<f64>,
     /// The run folder
     #[arg(long, value_name = "DIR", default_value = "run")]
     out: PathBuf,
-    /// Go on from the folder's checkpoint
+    /// Go on from the folder's checkpoint. With more --epochs or --time, a finished run goes on too
     #[arg(long)]
     resume: bool,
-    /// Replace the run that the folder holds
+    /// Replace the run that the folder holds, once the new one has a validated model
     #[arg(long, conflicts_with = "resume")]
     overwrite: bool,
+    /// Keep pictures of the data out of report.html and record.json
+    #[arg(long)]
+    no_thumbnails: bool,
     /// Print a line of JSON for each epoch, as in metrics.jsonl
     #[arg(long)]
     json: bool,
@@ -66,6 +73,8 @@ pub struct Arguments {
     threads: Threads,
     #[command(flatten, next_help_heading = "Data")]
     reading: Reading,
+    #[command(flatten)]
+    columns: Columns,
     /// The share to hold out when the data has no validation split [default: 0.2]
     #[arg(long, value_name = "SHARE", value_parser = share)]
     val_share: Option<f64>,
@@ -75,7 +84,7 @@ pub struct Arguments {
 
 #[derive(clap::Args)]
 struct Recipe {
-    /// Passes over the data [default: 6 from trained weights, 10 to 50 from scratch]
+    /// Passes over the data [default: by the data and the start, or as many as fit in --time]
     #[arg(long)]
     epochs: Option<NonZeroUsize>,
     /// Images in a batch, over all ranks [default: 32, or 64 below 64 pixels a side]
@@ -84,19 +93,22 @@ struct Recipe {
     /// Add the gradients of this many batches for each update
     #[arg(long, value_name = "BATCHES", default_value = "1")]
     accumulate: NonZeroUsize,
-    /// The update rule. SGD has a Nesterov momentum of 0.9
-    #[arg(long, default_value = "adamw", value_parser = ["adamw", "sgd"])]
-    optimizer: String,
+    /// The update rule: muon, adamw, or sgd with a Nesterov momentum of 0.9 [default: by the start]
+    #[arg(long, value_parser = method)]
+    optimizer: Option<Method>,
     /// The highest learning rate [default: by the start and the optimizer]
     #[arg(long, value_parser = positive)]
     lr: Option<f64>,
     /// Weight decay [default: by the start and the optimizer]
     #[arg(long, value_name = "DECAY")]
     weight_decay: Option<f32>,
-    /// The random changes to make [default: crop,flip, or none below 64 pixels a side]
-    #[arg(long, value_name = "LIST", value_delimiter = ',',
-          value_parser = ["none", "crop", "flip", "jitter", "mixup", "cutmix"])]
+    /// The random changes to make: none, or some of zoom, shift, crop, rotate, mirror, flip, vflip,
+    /// jitter, mixup and cutmix [default: by the data]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = augmentation)]
     augment: Option<Vec<String>>,
+    /// Train on smaller images at first, starting at this share of each side [default: by the start]
+    #[arg(long, value_name = "SHARE", value_parser = positive)]
+    first_scale: Option<f64>,
     /// Make each class count the same, however few images it has
     #[arg(long)]
     balance: bool,
@@ -106,7 +118,7 @@ struct Recipe {
     /// Stop after this many epochs in a row that are not the best
     #[arg(long, value_name = "EPOCHS")]
     patience: Option<NonZeroUsize>,
-    /// Finish within about this long, such as 90s, 10m or 2h
+    /// Train for about this long, or with --epochs no longer, such as 90s, 10m or 2h
     #[arg(long, value_parser = duration)]
     time: Option<Duration>,
 }
@@ -116,7 +128,10 @@ impl Arguments {
         let job = Job {
             data: self.data,
             model: self.model,
+            layout: self.columns.layout(),
             size: self.size,
+            fit: self.fit,
+            omits_thumbnails: self.no_thumbnails,
             width: self.width,
             start: match self.weights {
                 Some(path) => Start::Weights(path),
@@ -144,11 +159,11 @@ impl Arguments {
             console::set_colors_enabled(false);
         }
         if ranks.is_first() && ranks.idle_cores() > 0 {
-            eprintln!(
+            warn(&format!(
                 "note: mpirun's binding leaves {} cores of this machine idle: pass it --bind-to none \
-                 to use them",
+                 to use them\n",
                 ranks.idle_cores()
-            );
+            ));
         }
         let result = (self.threads.or(ranks.threads()))
             .install(move || job.run(adjust, &cancel, |event| reporter.show(event)));
@@ -163,15 +178,18 @@ impl Arguments {
 
 impl Recipe {
     fn applied_to(&self, settings: Settings) -> Settings {
-        let settings =
-            settings.with_method(if self.optimizer == "sgd" { Method::Sgd } else { Method::Adamw });
-        let augmentation = self.augment.as_ref().map(|list| {
-            let [crop, flip, jitter, mixup, cutmix] = ["crop", "flip", "jitter", "mixup", "cutmix"]
-                .map(|name| list.iter().any(|item| item == name));
-            Augmentation { crop, flip, jitter, mixup, cutmix }
-        });
+        let method = self.optimizer.unwrap_or(settings.method);
+        let mut settings = settings.with_method(method);
+        // A stored recipe that has a time has its number of epochs too.
+        if let (Some(time), None, None) = (self.time, self.epochs, settings.time_budget) {
+            settings = settings.with_time(time);
+        }
+        let augmentation =
+            self.augment.as_ref().map(|list| list.join(",").parse().expect("each was checked"));
         Settings {
             epochs: self.epochs.map_or(settings.epochs, NonZeroUsize::get),
+            trial_epochs: settings.trial_epochs.filter(|_| self.epochs.is_none()),
+            first_scale: self.first_scale.map_or(settings.first_scale, |scale| scale as f32),
             batch: self.batch.map_or(settings.batch, NonZeroUsize::get),
             accumulate: self.accumulate.get(),
             learning_rate: self.lr.map_or(settings.learning_rate, |rate| rate as f32),
@@ -186,19 +204,6 @@ impl Recipe {
     }
 }
 
-/// A flag that Ctrl-C or SIGTERM sets. A second one ends the process at once.
-fn set_by_signals() -> Result<Arc<AtomicBool>> {
-    let flag = Arc::new(AtomicBool::new(false));
-    let shared = flag.clone();
-    let handler = move || {
-        if shared.swap(true, Relaxed) {
-            exit(crate::INTERRUPTED.into());
-        }
-    };
-    ctrlc::set_handler(handler).map_err(|cause| Error::Invalid(cause.to_string()))?;
-    Ok(flag)
-}
-
 fn freeze(text: &str) -> Result<Freeze> {
     Ok(match text {
         "auto" => Freeze::Auto,
@@ -208,11 +213,16 @@ fn freeze(text: &str) -> Result<Freeze> {
     })
 }
 
-fn positive(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|value: &f64| *value > 0.0 && value.is_finite())
-        .ok_or("give a number above 0")
+fn augmentation(name: &str) -> Result<String> {
+    name.parse::<Augmentation>().map(|_| name.to_owned())
+}
+
+fn fit(text: &str) -> Result<Fit, &'static str> {
+    serde_json::from_value(text.into()).map_err(|_| "give crop, stretch or pad")
+}
+
+fn method(text: &str) -> Result<Method, &'static str> {
+    serde_json::from_value(text.into()).map_err(|_| "give muon, adamw or sgd")
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {

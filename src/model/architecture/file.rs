@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::values::{Count, Each, Rate, Ratio};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::model::preprocessing::MAX_SIDE;
-use crate::model::{Interpolation, Preprocessing, check_version};
+use crate::model::{Fit, Interpolation, Preprocessing, check_version};
 use crate::nn::Activation;
 use crate::text::{check_len, line_at};
 
@@ -36,10 +36,21 @@ pub struct ModelFile {
     pub dropout: Rate,
     #[serde(default)]
     pub stochastic_depth: Rate,
+    #[serde(default)]
+    pub padding: PaddingStyle,
+    pub epsilon: Option<Ratio<1>>,
     input: Spanned<Input>,
     pub stem: Spanned<Stem>,
     pub stages: Vec<Spanned<Stage>>,
     pub head: Option<Head>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PaddingStyle {
+    #[default]
+    Centered,
+    Same,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -55,6 +66,7 @@ pub enum GateStyle {
 struct Input {
     channels: Channels,
     size: Each<Count<1, MAX_SIDE>>,
+    fit: Option<Fit>,
     crop_fraction: Option<f64>,
     #[serde(default)]
     interpolation: Interpolation,
@@ -143,6 +155,12 @@ impl ModelFile {
         Ok(file)
     }
 
+    /// Whether it says how an image is to be fitted.
+    pub fn chooses_fit(&self) -> bool {
+        let Input { fit, crop_fraction, .. } = self.input.get_ref();
+        fit.is_some() || crop_fraction.is_some()
+    }
+
     pub fn preprocessing(&self) -> Result<Preprocessing> {
         let Input { channels: Count(channels), size, mean, std, .. } = self.input.get_ref();
         ensure!(size.listed().is_none_or(|len| len == 2), "size is a number or [rows, columns]");
@@ -157,6 +175,7 @@ impl ModelFile {
         }
         preprocessing.interpolation = self.input.get_ref().interpolation;
         preprocessing.crop_fraction = self.input.get_ref().crop_fraction.unwrap_or(1.0);
+        let preprocessing = preprocessing.with_fit(self.input.get_ref().fit.unwrap_or_default());
         preprocessing.check().map(|()| preprocessing)
     }
 }

@@ -67,9 +67,10 @@ impl Builder<'_> {
         activation: Activation,
     ) -> Sequential {
         let inputs = std::mem::replace(&mut self.channels, outputs);
+        let (padding, epsilon) = self.architecture.convolutions();
         Sequential::new()
-            .named(names[0], Conv2d::new(inputs, outputs, kernel).stride(stride))
-            .named(names[1], BatchNorm::new(outputs))
+            .named(names[0], Conv2d::new(inputs, outputs, kernel).stride(stride).padding(padding))
+            .named(names[1], BatchNorm::new(outputs).epsilon(epsilon))
             .then(activation)
     }
 
@@ -95,8 +96,9 @@ impl Builder<'_> {
         });
         let depth = self.blocks_before as f32 / self.block_count as f32;
         let drop_rate = self.architecture.settings.stochastic_depth * depth;
+        let ((padding, epsilon), residual) = (self.architecture.convolutions(), stage.residual);
         let shared =
-            Shared { kernel, stride, activation, gate, residual: stage.residual, drop_rate };
+            Shared { kernel, stride, padding, epsilon, activation, gate, residual, drop_rate };
         let block: Box<dyn Layer> = match stage.block {
             Kind::Conv => {
                 Box::new(self.conv(["conv", "bn1"], outputs, [kernel, stride], activation))
@@ -110,12 +112,8 @@ impl Builder<'_> {
             Kind::Universal => shared
                 .on(UniversalInvertedBottleneck::new(inputs, expanded, outputs)
                     .start_kernel(stage.start_kernel(index))),
-            Kind::MaxPool => {
-                Box::new(MaxPool2d::new(kernel).stride(stride).padding(Padding::Centered))
-            }
-            Kind::AvgPool => {
-                Box::new(AvgPool2d::new(kernel).stride(stride).padding(Padding::Centered))
-            }
+            Kind::MaxPool => Box::new(MaxPool2d::new(kernel).stride(stride).padding(padding)),
+            Kind::AvgPool => Box::new(AvgPool2d::new(kernel).stride(stride).padding(padding)),
         };
         self.channels = outputs;
         block
@@ -145,6 +143,8 @@ impl Builder<'_> {
 struct Shared {
     kernel: usize,
     stride: usize,
+    padding: Padding,
+    epsilon: f32,
     activation: Activation,
     gate: Option<SqueezeExcite>,
     residual: Option<bool>,
@@ -156,7 +156,8 @@ impl Shared {
     where
         Block<Kind>: Layer,
     {
-        let mut block = block.kernel(self.kernel).stride(self.stride).activation(self.activation);
+        let block = block.kernel(self.kernel).stride(self.stride).padding(self.padding);
+        let mut block = block.epsilon(self.epsilon).activation(self.activation);
         if let Some(gate) = self.gate {
             block = block.squeeze_excite(gate);
         }

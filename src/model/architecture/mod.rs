@@ -7,28 +7,30 @@ mod values;
 use std::path::Path;
 use std::sync::Arc;
 
-use file::{MAX_BYTES, MAX_CHANNELS, MAX_CLASSES, ModelFile};
+use file::{MAX_BYTES, MAX_CHANNELS, MAX_CLASSES, ModelFile, PaddingStyle};
 use serde::{Deserialize, Serialize};
 
-use super::{Network, Preprocessing};
+use super::{Network, Origin, Preprocessing};
 use crate::error::{Error, InFile, Result, ensure, invalid};
 use crate::geometry::Pair;
-use crate::nn::{Module, name_parameters};
+use crate::nn::{Module, Padding, name_parameters};
 
 const MAX_PARAMETERS: usize = 1_000_000_000;
+const DEFAULT_EPSILON: f32 = 1e-5;
 
 macro_rules! built_in {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../models/", $name, ".toml")))),*] };
 }
 
-const BUILT_IN: [(&str, &str); 7] = built_in![
+const BUILT_IN: [(&str, &str); 8] = built_in![
     "mobilenet_mini",
     "mobilenetv1_100",
     "mobilenetv2_100",
     "mobilenetv3_small_100",
     "mobilenetv3_large_100",
     "mobilenetv4_conv_small",
-    "efficientnet_b0"
+    "efficientnet_b0",
+    "convnet_mini"
 ];
 
 /// A model file, and the settings that adapt it to a task.
@@ -61,14 +63,26 @@ struct Settings {
     dropout: f32,
     stochastic_depth: f32,
     preprocessing: Preprocessing,
+    /// These three take the place of the file's, for weights that need others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    padding: Option<PaddingStyle>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    epsilon: Option<f32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pretrained: Option<String>,
 }
 
 impl Architecture {
-    /// The built-in model of this name, or else the model file at this path.
+    /// The built-in model of this name, the model file at this path, or the network of the hub model
+    /// of this name, such as `timm/tf_efficientnet_b0.ns_jft_in1k`.
     pub fn open(name_or_path: impl AsRef<Path>) -> Result<Self> {
         let path = name_or_path.as_ref();
         if let Some((name, text)) = BUILT_IN.iter().find(|(name, _)| path == Path::new(name)) {
             return Self::parse(name, text);
+        }
+        if let origin @ Origin::Hub(_) = Origin::of(path) {
+            let described = origin.description()?.and_then(|described| described.architecture);
+            return Ok(described.expect("the hub's models have one"));
         }
         let names = BUILT_IN.map(|(name, _)| name).join(", ");
         let advice = format!("A model is a TOML file, or one of {names}");
@@ -89,6 +103,9 @@ impl Architecture {
             dropout: file.dropout.0,
             stochastic_depth: file.stochastic_depth.0,
             preprocessing: file.preprocessing()?,
+            padding: None,
+            epsilon: None,
+            pretrained: None,
         };
         Ok(Self { file: Arc::new(file), settings })
     }
@@ -115,7 +132,51 @@ impl Architecture {
 
     /// The hub name of its pretrained weights, if it has any.
     pub fn pretrained(&self) -> Option<&str> {
-        self.file.pretrained.as_deref()
+        self.settings.pretrained.as_deref().or(self.file.pretrained.as_deref())
+    }
+
+    pub(crate) fn width(&self) -> f64 {
+        self.settings.width
+    }
+
+    /// Whether `name` stands for a built-in model, and not for a file of the same name and contents.
+    pub(crate) fn is_built_in(name: &Path) -> bool {
+        BUILT_IN.iter().any(|(known, _)| name == Path::new(known))
+    }
+
+    /// Whether its file has a `fit` or a `crop_fraction`.
+    pub(crate) fn chooses_fit(&self) -> bool {
+        self.file.chooses_fit()
+    }
+
+    /// Whether the two come from one text.
+    pub(crate) fn is_defined_as(&self, other: &Self) -> bool {
+        self.settings.definition == other.settings.definition
+    }
+
+    /// The padding of its windows and the epsilon of its norms, which no tensor's shape shows.
+    pub(crate) fn convolutions(&self) -> (Padding, f32) {
+        let padding = match self.settings.padding.unwrap_or(self.file.padding) {
+            PaddingStyle::Centered => Padding::Centered,
+            PaddingStyle::Same => Padding::Same,
+        };
+        let epsilon = self.settings.epsilon.or(self.file.epsilon.map(|epsilon| epsilon.0 as f32));
+        (padding, epsilon.unwrap_or(DEFAULT_EPSILON))
+    }
+
+    pub(crate) fn with_convolutions(mut self, padding: Padding, epsilon: f32) -> Self {
+        if self.convolutions() != (padding, epsilon) {
+            let is_same = padding == Padding::Same;
+            self.settings.padding =
+                Some(if is_same { PaddingStyle::Same } else { PaddingStyle::Centered });
+            self.settings.epsilon = Some(epsilon);
+        }
+        self
+    }
+
+    pub(super) fn with_pretrained(mut self, hub_name: Option<&str>) -> Self {
+        self.settings.pretrained = hub_name.map(String::from);
+        self
     }
 
     /// Scales the channel counts, and rounds them to multiples of 8 as timm does.

@@ -64,12 +64,18 @@ impl Lowering<'_> {
             (_, Detail::Opaque) => Err(invalid!("ONNX has no form for a custom op or a loss")),
             ("linear", _) => self.linear(id),
             ("max_pool2d" | "avg_pool2d", Detail::Window(geometry)) => {
-                let (input, mut attributes) = (self.value(inputs[0])?, window(geometry));
+                let (mut input, [top, bottom, left, right]) =
+                    (self.value(inputs[0])?, geometry.padding());
                 if *op == "max_pool2d" {
-                    return Ok(self.onnx.op_with("MaxPool", &[&input], attributes));
+                    return Ok(self.onnx.op_with("MaxPool", &[&input], window(geometry).into()));
                 }
-                attributes.push(Attribute::of_int("count_include_pad", 1));
-                Ok(self.onnx.op_with("AveragePool", &[&input], attributes))
+                // OpenCV 4 ignores `count_include_pad`, so the zeros are an op of their own.
+                if top + bottom + left + right > 0 {
+                    let pads = self.onnx.integers(&signed(&[0, 0, top, left, 0, 0, bottom, right]));
+                    input = self.onnx.op("Pad", &[&input, &pads]);
+                }
+                let [kernel, strides, _] = window(geometry);
+                Ok(self.onnx.op_with("AveragePool", &[&input], vec![kernel, strides]))
             }
             (_, Detail::Window(geometry)) => self.convolution(inputs, geometry),
             (_, Detail::Statistics { mean, variance, epsilon }) => {
@@ -155,7 +161,7 @@ impl Lowering<'_> {
         };
         let (input, bias) = (self.value(inputs[0])?, self.bias(inputs)?);
         let operands: Vec<_> = [&*input, &filter].into_iter().chain(bias.as_deref()).collect();
-        let mut attributes = window(geometry);
+        let mut attributes = Vec::from(window(geometry));
         let dilations = [geometry.rows.dilation, geometry.columns.dilation];
         attributes.push(Attribute::of_ints("dilations", &dilations));
         attributes.push(Attribute::of_int("group", groups));
@@ -251,10 +257,10 @@ impl Lowering<'_> {
     }
 }
 
-fn window(geometry: &Geometry) -> Vec<Attribute> {
+fn window(geometry: &Geometry) -> [Attribute; 3] {
     let (Geometry { rows, columns, .. }, [top, bottom, left, right]) =
         (geometry, geometry.padding());
-    vec![
+    [
         Attribute::of_ints("kernel_shape", &[rows.window, columns.window]),
         Attribute::of_ints("strides", &[rows.stride, columns.stride]),
         Attribute::of_ints("pads", &[top, left, bottom, right]),

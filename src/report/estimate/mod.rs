@@ -97,15 +97,6 @@ impl Estimate {
             load,
         })
     }
-
-    /// The peak memory of such steps, on a real runtime that is like the shape-only `runtime`.
-    pub(super) fn peak_bytes(
-        runtime: Runtime,
-        model: &dyn Layer,
-        input: [usize; 4],
-    ) -> Result<u64> {
-        Ok(Trace::new(runtime, model, input)?.peak_bytes)
-    }
 }
 
 /// A shape-only step.

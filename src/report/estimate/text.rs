@@ -3,8 +3,9 @@ use std::fmt;
 use super::{Estimate, LayerCost, Saving};
 use crate::report::profile::ratio;
 use crate::report::text::{
-    amount, figures, scaled, short_duration, sides, table, whole_percent, write_paragraphs,
+    amount, figures, scaled, short_duration, table, whole_percent, write_paragraphs,
 };
+use crate::text::input_size;
 
 type Column = (&'static str, fn(&LayerCost) -> u64);
 
@@ -25,7 +26,7 @@ fn count(value: u64) -> String {
 impl Estimate {
     fn layer_table(&self) -> String {
         let row = |name: &str, shape: &[usize], counts: [u64; 7], flops_per_byte: f64| {
-            let names = [name.to_owned(), sides(shape.get(1..).unwrap_or_default())];
+            let names = [name.to_owned(), input_size(shape.get(1..).unwrap_or_default())];
             names.into_iter().chain(counts.map(count)).chain([format!("{flops_per_byte:.1}")])
         };
         let rows = self.layers.iter().map(|layer| {
@@ -88,7 +89,7 @@ impl Estimate {
              at the roofline   {}\n\
              predicted time    {}, or {} images/s\n\
              predicted memory  {:.0} MB at the peak, with SGD",
-            sides(&image),
+            input_size(&image),
             amount(self.parameters as f64, "").trim_end(),
             amount(self.macs_per_image as f64, "").trim_end(),
             amount(self.flops_per_step as f64, "").trim_end(),

@@ -15,15 +15,14 @@ use super::epochs::{self, COLUMNS};
 use super::profile::ratio;
 use super::text::{amount, duration, figures, percent, printable, short_duration, whole_percent};
 use crate::error::{Result, ensure};
-use crate::model::write_unsynced;
-use crate::train::{EpochMetrics, Record, Stop};
+use crate::train::{EpochMetrics, Record, Stage, Stop};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
 /// Writes the report of a run to `path`, as one self-contained web page.
 pub fn write_page(record: &Record, path: impl AsRef<Path>) -> Result<()> {
     ensure!(!record.history.is_empty(), "a report needs at least one epoch");
-    write_unsynced(path.as_ref(), page(record).into_string().as_bytes())
+    record.write(path.as_ref(), page(record).into_string().as_bytes())
 }
 
 fn page(record: &Record) -> Markup {
@@ -93,8 +92,12 @@ fn sum(history: &[EpochMetrics], figure: impl Fn(&EpochMetrics) -> f64) -> f64 {
     history.iter().map(figure).sum()
 }
 
-fn tiles(Record { history, test, .. }: &Record, latest: &EpochMetrics) -> Markup {
-    let best = history.iter().rfind(|metrics| metrics.is_best).unwrap_or(latest);
+fn tiles(Record { history, validation, test, .. }: &Record, latest: &EpochMetrics) -> Markup {
+    let best = history.iter().rfind(|metrics| metrics.is_best);
+    let best = best.map(|best| (best.val_accuracy, best.epoch));
+    // No epoch is the best if none beat the starting weights.
+    let start = validation.as_ref().map(|review| (review.accuracy, review.epoch));
+    let (accuracy, epoch) = best.or(start).unwrap_or((latest.val_accuracy, latest.epoch));
     let flops = sum(history, |metrics| metrics.flops as f64);
     let ranks = if latest.ranks > 1 { format!(", on {} ranks", latest.ranks) } else { "".into() };
     let memory = history.iter().map(|metrics| metrics.peak_memory_mb).fold(0.0, f64::max);
@@ -103,8 +106,7 @@ fn tiles(Record { history, test, .. }: &Record, latest: &EpochMetrics) -> Markup
     };
     html! {
         div.tiles {
-            (tile("Validation accuracy", percent(best.val_accuracy),
-                  format!("at epoch {}", best.epoch)))
+            (tile("Validation accuracy", percent(accuracy), format!("at epoch {epoch}")))
             @if let Some(test) = test {
                 (tile("Test accuracy", percent(test.accuracy), format!("at epoch {}", test.epoch)))
             }
@@ -127,7 +129,11 @@ fn epoch_table(history: &[EpochMetrics]) -> Markup {
         }
     });
     let rows = history.iter().map(|metrics| epochs::shown(epochs::cells(metrics), ranks));
-    card("Epochs", "A star marks the best so far.", table(epochs::shown(heading, ranks), rows))
+    card(
+        "Epochs",
+        &epochs::legend(history[0].stage == Stage::Classifier),
+        table(epochs::shown(heading, ranks), rows),
+    )
 }
 
 fn settings(record: &Record) -> Markup {

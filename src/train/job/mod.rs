@@ -1,0 +1,170 @@
+mod network;
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use super::recipe::CLASSIFIER_RATE;
+use super::setup::Setup;
+use super::trainer::{go_on, heard_by_first};
+use super::{Event, Existing, Outcome, RunFolder, Settings, Trainer, facts, recipe};
+use crate::Ranks;
+use crate::data::{Loading, Rules, Source, TableLayout};
+use crate::error::{Result, ensure};
+use crate::model::{Description, Fit, Network};
+use crate::nn::Module;
+use crate::optim::Group;
+
+/// Where a network's first weights come from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Start {
+    /// They are random.
+    #[default]
+    Scratch,
+    /// The architecture's ImageNet weights, from the hub.
+    Pretrained,
+    /// A safetensors file: a saved model, or weights alone. Or a hub name.
+    Weights(PathBuf),
+}
+
+/// What stays as it is, of a network that starts from trained weights.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Freeze {
+    /// All but the classifier in the first epoch, and after it the running statistics.
+    #[default]
+    Auto,
+    /// Nothing, from the first step on.
+    None,
+    /// All but the classifier, throughout.
+    Backbone,
+    /// As [`Self::Auto`], and throughout the parameters under these paths, such as `blocks.0`.
+    Paths(Vec<String>),
+}
+
+/// All that `mobigrad train` does: from a data set's path to a run folder with a saved model.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    /// What [`Source::open`] takes. `None` is the bundled Fashion-MNIST.
+    pub data: Option<PathBuf>,
+    /// Where its tables have what.
+    pub layout: TableLayout,
+    /// A built-in model's name, a model file, or a hub name, which brings its weights. `None` is the
+    /// architecture of the weights, or else one that suits the images.
+    pub model: Option<PathBuf>,
+    /// The input's rows and columns, in place of those that suit the model and the images.
+    pub size: Option<[usize; 2]>,
+    /// How an image gets that size, in place of a fit that shows all of it.
+    pub fit: Option<Fit>,
+    /// The width multiplier, in place of the model's.
+    pub width: Option<f64>,
+    /// The first weights.
+    pub start: Start,
+    /// Which of them stay.
+    pub freeze: Freeze,
+    /// How the data is loaded. Its seed is the run's.
+    pub loading: Loading,
+    /// The run folder.
+    pub out: PathBuf,
+    /// What to do with a run that is there.
+    pub existing: Existing,
+    /// Whether to keep pictures of the data out of the record and the report.
+    pub omits_thumbnails: bool,
+}
+
+impl Job {
+    /// Runs it. `adjust` can change the settings that were chosen for the data and the start. See
+    /// [`Trainer::cancelled_by`] for `cancel`.
+    pub fn run(
+        &self,
+        adjust: impl FnOnce(Settings) -> Settings,
+        cancel: &AtomicBool,
+        observer: impl FnMut(Event),
+    ) -> Result<Outcome> {
+        let ranks = Ranks::current()?;
+        ranks.together(|| self.run_among(ranks, adjust, cancel, heard_by_first(ranks, observer)))
+    }
+
+    fn run_among(
+        &self,
+        ranks: Ranks,
+        adjust: impl FnOnce(Settings) -> Settings,
+        cancel: &AtomicBool,
+        mut observer: impl FnMut(Event),
+    ) -> Result<Outcome> {
+        let start = Instant::now();
+        let resumes = self.existing == Existing::Resume;
+        let stored =
+            Setup::of_first(
+                ranks,
+                || if resumes { Setup::stored_in(&self.out) } else { Ok(None) },
+            )?;
+        let rules = stored.as_ref().map_or(Rules::Current, |stored| stored.rules);
+        let source = match &self.data {
+            Some(path) => Source::open_under(path, &self.layout, rules)?,
+            None => Source::fashion_mnist()?.under(rules),
+        };
+        let (is_resumed, mut note) = (stored.is_some(), |text: &str| observer(Event::Note(text)));
+        let setup = Setup::of_first(ranks, || self.set_up(&source, stored, &mut note).map(Some))?;
+        let mut setup = setup.expect("rank 0 has made one");
+        let network = setup.architecture.as_ref().expect("it is set up").build()?;
+        self.apply_freeze(&network, &setup)?;
+        let folder = RunFolder::open(&self.out, self.existing)?;
+        // The trainer gives the others rank 0's weights, so a download happens once.
+        if ranks.is_first() && !is_resumed {
+            self.load_weights(&network, source.classes())?;
+        }
+        let description = Description::new(network.architecture(), source.classes().to_vec());
+        let loading = Loading { seen: setup.seen.clone(), ..self.loading.clone() };
+        let data = source.load(&description.preprocessing, &loading, |done, total| {
+            observer(Event::Loading { done, total });
+            go_on(Some(cancel))
+        })?;
+        observer(Event::Loaded(&data));
+
+        let freeze = setup.start.as_ref().map(|_| &self.freeze);
+        let recipe = setup.recipe.get_or_insert_with(|| recipe::for_job(&data.train, freeze));
+        let mut settings = adjust(Settings { seed: self.loading.seed, ..recipe.clone() });
+        // Epochs that were asked for are all done.
+        settings.trial_epochs.take_if(|&mut trial| {
+            Some(trial) == recipe.trial_epochs && settings.epochs != recipe.epochs
+        });
+        let learning_rate = Some(CLASSIFIER_RATE * settings.learning_rate);
+        let hurried = settings
+            .optimizer()
+            .group(network.classifier(), Group { learning_rate, ..Group::default() });
+        let mut trainer =
+            Trainer::new(&network, settings).keep_in(&folder, &description).cancelled_by(cancel);
+        (trainer.start, trainer.facts) = (start, facts::of_job(self, setup.start.as_deref()));
+        (trainer.setup, trainer.has_thumbnails) = (Some(&setup), !self.omits_thumbnails);
+        trainer.has_rows = setup.kept_classes > 0;
+        trainer.start_competes = setup.kept_classes == description.classes.len();
+        match freeze {
+            None => {}
+            Some(Freeze::None) => trainer.optimizer = Some(hurried),
+            Some(_) => trainer = trainer.classifier_first(network.features(), network.classifier()),
+        }
+        if let Some(test) = &data.test {
+            trainer = trainer.test(test);
+        }
+        trainer.fit(&data.train, &data.validation, observer)
+    }
+
+    fn apply_freeze(&self, network: &Network, setup: &Setup) -> Result<()> {
+        match &self.freeze {
+            Freeze::Auto | Freeze::None => return Ok(()),
+            Freeze::Backbone => network.features().freeze(),
+            Freeze::Paths(paths) => {
+                for path in paths {
+                    network.select(path)?.freeze();
+                }
+            }
+        }
+        ensure!(
+            setup.start.is_some(),
+            "freezing needs trained weights: pass --pretrained or --weights"
+        );
+        let is_frozen = network.classifier().parameters().iter().any(crate::Parameter::is_frozen);
+        ensure!(!is_frozen, "the classifier cannot be frozen: it is fitted to the new classes");
+        Ok(())
+    }
+}
