@@ -13,9 +13,10 @@ from contenders import Peer, Record, built, print_header, print_row, python_with
 IMAGES = [30, 300]
 SIZE = 136
 STEP = "--model {model} --size {size} --batch {batch} {threads}"
+TRAIN = "--data {data} --model {model} --size {size} --epochs 1 --overwrite {threads}"
 # Each command's arguments, and whether PyTorch has the same thing. `train` makes the model.
 COMMANDS = {
-    "train": ("--data {data} --model {model} --size {size} --epochs 1 --overwrite {threads}", True),
+    "train": (TRAIN + " --optimizer adamw --fit crop --augment crop,flip", True),
     "eval": ("{weights} --data {data} {threads}", True),
     "predict": ("{weights} {data}/train {threads}", True),
     "predict, one image": ("{weights} {image} {threads}", True),

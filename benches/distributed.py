@@ -44,7 +44,8 @@ def train(ranks: int, out: str = "run") -> Record:
     """The second epoch's figures. The first faults the memory in."""
     launch = ["mpirun", "-n", ranks, "--bind-to", "none", "--allow-run-as-root", "--stdin", "none"]
     flags = f"--model {options.model} --size {options.size} --batch {ranks * options.batch}"
-    fixed = f"--data photos{ranks} --out {out} --overwrite --threads 1 --epochs 2 --optimizer sgd"
+    fixed = f"--data photos{ranks} --out {out} --overwrite --threads 1 --epochs 2"
+    fixed += " --optimizer sgd --fit crop --augment crop,flip"
     return json_lines(*launch, program, "train", *flags.split(), *fixed.split(), cwd=folder)[-1]
 
 

@@ -49,7 +49,7 @@ def kills(binary: Path, photos: Path, scratch: Path) -> bool:
     while moments.total() < KILLS:
         run = subprocess.Popen([*train, cut], stdout=subprocess.PIPE, text=True)
         assert run.stdout
-        next(line for line in run.stdout if "GFLOP/s peak" in line)  # Training has begun.
+        next(line for line in run.stdout if "FMA peak" in line)  # Training has begun.
         if moments.total() < 5:
             time.sleep(rng.uniform(0, 0.7 * lines[0]["seconds"]))
         elif moments.total() % 3 == 0:

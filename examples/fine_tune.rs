@@ -27,8 +27,10 @@ fn main() -> mobigrad::Result<()> {
     let mut reporter = Reporter::new(false);
 
     let source = Source::open(&arguments.data)?;
-    let architecture =
-        Architecture::open("mobilenetv3_small_100")?.with_classes(source.classes().len());
+    let architecture = Architecture::open("mobilenetv3_small_100")?;
+    // The model then sees all of each photo, in the photos' own proportions.
+    let input = source.survey().input_for(architecture.preprocessing(), true);
+    let architecture = architecture.with_preprocessing(input).with_classes(source.classes().len());
     let description = Description::new(&architecture, source.classes().to_vec());
     let network = architecture.build()?;
     network.load_pretrained(&Runtime::new(0))?;
@@ -40,7 +42,7 @@ fn main() -> mobigrad::Result<()> {
     reporter.show(Event::Loaded(&data));
 
     let folder = RunFolder::open(&arguments.out, Existing::Resume)?;
-    Trainer::new(&network, Settings::fine_tuning(&data.train))
+    Trainer::new(&network, Settings::fine_tuning(&data.train).for_weights_of(&network))
         .classifier_first(network.features(), network.classifier())
         .keep_in(&folder, &description)
         .fit(&data.train, &data.validation, |event| reporter.show(event))?;

@@ -27,18 +27,35 @@ CALIBRATION_IMAGES = 200
 Feed = dict[str, NDArray[np.float32]]
 
 
-def feed(path: Path, preprocessing: dict[str, Any], channels: int) -> Feed:
-    """One image, resized and cropped as the model's metadata says. The graph normalises it."""
-    image = ImageOps.exif_transpose(Image.open(path)).convert("L" if channels == 1 else "RGB")
+def opaque(image: Image.Image, preprocessing: dict[str, Any]) -> Image.Image:
+    """It in RGB of 8 bits, over the model's background."""
+    if image.mode.startswith("I"):
+        levels = np.asarray(image) * (255 / (2 ** preprocessing.get("bits", 16) - 1))
+        image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+    ground = Image.new("RGBA", image.size, (preprocessing.get("background", 255),) * 3)
+    return Image.alpha_composite(ground, image.convert("RGBA")).convert("RGB")
+
+
+def fitted(image: Image.Image, preprocessing: dict[str, Any]) -> Image.Image:
     rows, columns = preprocessing["size"]
-    covered = [int(side / preprocessing["crop_fraction"]) for side in (columns, rows)]
-    image = ImageOps.cover(
-        image, (covered[0], covered[1]), Image.Resampling[preprocessing["interpolation"].upper()]
-    )
+    method = Image.Resampling[preprocessing["interpolation"].upper()]
+    fit = preprocessing.get("fit", "crop")
+    if fit == "stretch":
+        return image.resize((columns, rows), method)
+    if fit == "pad":
+        return ImageOps.pad(image, (columns, rows), method, (preprocessing["background"],) * 3)
+    width, height = (int(side / preprocessing["crop_fraction"]) for side in (columns, rows))
+    image = ImageOps.cover(image, (width, height), method)
     left, top = round((image.width - columns) / 2), round((image.height - rows) / 2)
-    crop = np.asarray(image.crop((left, top, left + columns, top + rows)))
-    pixels = (crop / 255).astype(np.float32)
-    return {"images": pixels.reshape(1, rows, columns, channels).transpose(0, 3, 1, 2)}
+    return image.crop((left, top, left + columns, top + rows))
+
+
+def feed(path: Path, preprocessing: dict[str, Any], channels: int) -> Feed:
+    """One image, prepared as the model's metadata says. The graph normalises it."""
+    image = opaque(ImageOps.exif_transpose(Image.open(path)), preprocessing)
+    image = fitted(image, preprocessing).convert("L" if channels == 1 else "RGB")
+    pixels = (np.atleast_3d(image) / 255).astype(np.float32)
+    return {"images": pixels[None].transpose(0, 3, 1, 2)}
 
 
 def image_files(folder: Path) -> list[Path]:

@@ -2,6 +2,9 @@
 
 import copy
 import json
+import os
+import runpy
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,10 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import driver
+import numpy as np
 import onnx
 import onnxruntime
 import timm
 import torch
+from numpy.typing import NDArray
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -25,6 +31,8 @@ MODELS = {
     "mobilenetv4_conv_small": "e2400_r224_in1k",
     "efficientnet_b0": "ra_in1k",
 }
+# Its padding and epsilon are TensorFlow's, which only its config.json tells.
+PORTED = "tf_efficientnet_b0.ns_jft_in1k"
 STEP_BATCHES = 15
 
 # What was measured, its value, and the most that passes.
@@ -91,7 +99,7 @@ def counts(folder: Path) -> Iterator[Finding]:
 
 def pretrained(folder: Path) -> Iterator[Finding]:
     """With real weights, and each side's own normalisation, logits are within 1e-3 of timm's."""
-    for name in (f"{name}.{tag}" for name, tag in MODELS.items() if tag):
+    for name in [*(f"{name}.{tag}" for name, tag in MODELS.items() if tag), PORTED]:
         images = pictures(2, 3, 224, 224)
         ours = driver.run("pretrained", f"timm/{name}", folder, images)["logits"]
         with torch.no_grad():
@@ -176,7 +184,34 @@ def export(folder: Path) -> Iterator[Finding]:
         yield f"{name}: logits, as a share of their range", (error / spread).item(), 1e-4
 
 
-CHECKS: list[Callable[[Path], Iterator[Finding]]] = [counts, pretrained, step, saving, export]
+def feeding(folder: Path) -> Iterator[Finding]:
+    """The manual's `feed` and ONNX Runtime give the probabilities that `predict` does."""
+    binary, feed = os.environ["PARITY_BINARY"], runpy.run_path("examples/quantize_onnx.py")["feed"]
+    kinds: dict[str, Callable[[NDArray[np.float32]], Image.Image]] = {
+        "photos": lambda x: Image.fromarray((255 * x[..., :3]).astype(np.uint8)),
+        "12 bits": lambda x: Image.fromarray((4095 * x[..., 0]).astype(np.uint16)),
+        "white icons": lambda x: Image.fromarray((255 * x ** [0, 0, 0, 2]).astype(np.uint8)),
+    }
+
+    def run(arguments: str) -> str:
+        return subprocess.check_output([binary, *arguments.split()], cwd=folder, text=True)
+
+    for (kind, draw), fit in zip(kinds.items(), ["pad", "crop", "stretch"], strict=True):
+        for index, image in enumerate(pictures(16, 4, 45, 80).permute(0, 2, 3, 1).numpy()):
+            (folder / f"data/{index % 2}").mkdir(parents=True, exist_ok=True)
+            draw(image).save(folder / f"data/{index % 2}/{index}.png")
+        run(f"train --data data --size 32 --fit {fit} --epochs 5 --overwrite")
+        run("export run/model.safetensors --onnx model.onnx")
+        session, error = onnxruntime.InferenceSession(folder / "model.onnx"), 0.0
+        steps = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
+        for line in map(json.loads, run("predict run/model.safetensors data --json").splitlines()):
+            [logits] = session.run(None, feed(folder / line["path"], steps, 3))
+            theirs = torch.tensor(logits[0]).softmax(0)[line["top"][0]["index"]].item()
+            error = max(error, abs(theirs - line["top"][0]["probability"]))
+        yield f"{kind}, with --fit {fit}: a probability", error, 0.02
+
+
+CHECKS = [counts, pretrained, step, saving, export, feeding]
 
 
 def main(wanted: list[str]) -> None:

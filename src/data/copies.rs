@@ -15,7 +15,7 @@ use crate::model::{Interpolation, Preprocessing};
 const MOST_MISSES: u8 = 2;
 /// More versions of a picture than this are frames of a scene that hardly changes.
 const MOST_COPIES: usize = 16;
-const LONGEST_COMPARED_SIDE: usize = 256;
+const LONGEST_COMPARED_SIDE: usize = 512;
 
 /// What an image is among the others.
 #[derive(Clone, Copy)]
@@ -85,24 +85,37 @@ pub(super) fn find(entries: &[&Entry], preprocessing: &Preprocessing) -> Result<
 }
 
 /// Compression and resizing leave errors all over a picture, and most at its edges. A defect stands
-/// out from both. Half the size hides the coarser grid on which JPEG keeps colour.
+/// out from both. JPEG keeps colour on a coarser grid than grey, so that is compared at half the size.
 fn is_one_picture(first: &Picture, second: &Picture) -> Result<bool> {
-    let size @ [rows, columns] = [0, 1]
-        .map(|axis| first.size[axis].min(second.size[axis]).div_ceil(2).min(LONGEST_COMPARED_SIDE));
+    let whole =
+        [0, 1].map(|axis| first.size[axis].min(second.size[axis]).min(LONGEST_COMPARED_SIDE));
+    let in_grey = |a, b| luma(a).abs_diff(luma(b));
+    let in_colour = |a: [u8; 3], b: [u8; 3]| {
+        (0..3).map(|channel| a[channel].abs_diff(b[channel]) / 2).fold(in_grey(a, b), u8::max)
+    };
+    Ok(agree([first, second], whole.map(|side| side.div_ceil(2)), in_colour, 0.2)?
+        && agree([first, second], whole, in_grey, 0.4)?)
+}
+
+/// Whether two pictures at `size` are everywhere as near as they typically are, by `distance`. At an
+/// edge they may be further apart by `edge_share` of its step.
+fn agree(
+    [first, second]: [&Picture; 2],
+    size @ [rows, columns]: [usize; 2],
+    distance: impl Fn([u8; 3], [u8; 3]) -> u8,
+    edge_share: f32,
+) -> Result<bool> {
     let in_colour = |picture: &Picture| -> Result<Vec<[u8; 3]>> {
         let small = picture.resized(picture.whole(), size, Interpolation::Bilinear)?;
         Ok(small.with_channels(3).as_chunks().0.to_vec())
     };
     let (first, second) = (in_colour(first)?, in_colour(second)?);
-    let gap = |(&a, &b): (&[u8; 3], &[u8; 3])| {
-        let in_a_channel = (0..3).map(|channel| a[channel].abs_diff(b[channel])).fold(0, u8::max);
-        f32::from(luma(a).abs_diff(luma(b)).max(in_a_channel / 3))
-    };
-    let gaps: Vec<_> = first.iter().zip(&second).map(gap).collect();
+    let gaps: Vec<_> =
+        first.iter().zip(&second).map(|(&a, &b)| f32::from(distance(a, b))).collect();
     let typical = root_mean_square(gaps.iter().copied());
     let greys = first.iter().map(|&pixel| f32::from(luma(pixel)));
     let mean = greys.clone().sum::<f32>() / first.len() as f32;
-    if typical > (0.15 * root_mean_square(greys.map(|grey| grey - mean))).min(6.0) {
+    if typical > 0.2 * root_mean_square(greys.map(|grey| grey - mean)) {
         return Ok(false);
     }
     let edge = |pixels: &[[u8; 3]], at: usize| {
@@ -115,7 +128,7 @@ fn is_one_picture(first: &Picture, second: &Picture) -> Result<bool> {
     };
     let plain = 4.0 + 5.0 * typical;
     let is_explained = |(at, &gap): (usize, &f32)| {
-        gap <= plain || gap <= plain + 0.2 * edge(&first, at).min(edge(&second, at))
+        gap <= plain || gap <= plain + edge_share * edge(&first, at).min(edge(&second, at))
     };
     Ok(gaps.iter().enumerate().all(is_explained))
 }

@@ -103,7 +103,8 @@ impl Reader<'_> {
         for _ in 0..MOST_WRAPPERS {
             let [only] = &folder.folders[..] else { break };
             let inner = self.list(only);
-            let is_wrapper = !inner.has_images || inner.tables().len() == 1;
+            let is_wrapper =
+                !inner.has_images || inner.folders.len() > 1 || inner.tables().len() == 1;
             if !is_wrapper || has_meaning(&inner.name) || !folder.tables().is_empty() {
                 break;
             }
@@ -233,7 +234,10 @@ impl Reader<'_> {
             return Ok(splits);
         }
         let is_unlabelled = |child: &Folder| {
-            split_names::plain(&child.name).is_some_and(|it| it != Purpose::Split(Split::Train))
+            // Beside classes, this short word is more likely one of them.
+            !child.name.eq_ignore_ascii_case("dev")
+                && split_names::plain(&child.name)
+                    .is_some_and(|it| it != Purpose::Split(Split::Train))
         };
         if children.iter().filter(|child| !is_unlabelled(child)).count() >= 2 {
             for child in children.extract_if(.., |child| is_unlabelled(child)) {

@@ -54,9 +54,9 @@ fn fitting(input: &Preprocessing) -> String {
 }
 
 fn length(settings: &Settings) -> String {
-    let Settings { epochs, trial_epochs, time_budget, .. } = *settings;
+    let Settings { epochs, trial, time_budget, .. } = *settings;
     let time = time_budget.map(|time| short_duration(time.as_secs_f64()));
-    let count = match trial_epochs.filter(|&trial| trial < epochs) {
+    let count = match trial.map(|trial| trial.epochs).filter(|&trial| trial < epochs) {
         Some(trial) => format!("epochs {trial}, or {epochs} if those gain much"),
         None => format!("epochs {epochs}"),
     };

@@ -226,9 +226,9 @@ impl fmt::Display for Profile {
             figures(*gb_per_s),
             figures(gflops_per_s / gb_per_s),
         );
-        let note = "\"of roof\" is the roofline's time over the measured time. It passes 100% where the data is in \
-                    a cache,\nwhich is faster than the memory that the roofline assumes. \"lost\" is the time \
-                    above the roofline's,\nand the worst comes first.";
+        let note = "\"of roof\" is the roofline's time over the measured time. It passes 100% where the \
+                    data is in a\ncache, which is faster than the memory that the roofline assumes. \
+                    \"lost\" is the time above the\nroofline's, and the worst comes first.";
         let kernels = self.table("kernel", self.kernels.iter().chain([total]));
         write_paragraphs(to, &[summary, note.into(), kernels, self.table("layer", &self.layers)])
     }

@@ -159,7 +159,7 @@ fn one() -> usize {
 pub enum Stop {
     /// Every epoch is done.
     Completed,
-    /// [`Settings::patience`] ran out, or [the trial](Settings::trial_epochs) gained too little.
+    /// [`Settings::patience`] ran out, or the [`Settings::trial`] gained too little.
     NoImprovement,
     /// [`Settings::time_budget`] ran out.
     OutOfTime,

@@ -68,6 +68,10 @@ pub(super) fn of_run(trainer: &Trainer, [train, validation]: [&dyn Dataset; 2]) 
     };
     facts.extend(splits.into_iter().filter_map(count));
     let mut settings = fields(&trainer.settings)?;
+    settings.insert(
+        "trial".into(),
+        trainer.settings.trial.map(|trial| format!("{} epochs", trial.epochs)).into(),
+    );
     if trainer.settings.epochs == Settings::MOST_EPOCHS {
         settings.remove("epochs");
     }

@@ -119,7 +119,7 @@ impl Identity {
         };
         let is_changed = is_allowed && old != new;
         if is_changed {
-            self.0.retain(|name, _| !["epochs", "trial epochs", "time budget"].contains(&&**name));
+            self.0.retain(|name, _| !["epochs", "trial", "time budget"].contains(&&**name));
         }
         is_changed
     }

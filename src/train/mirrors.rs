@@ -21,8 +21,10 @@ impl Run<'_> {
     /// Decides the flips anew after epochs 1, 2, 4, 8 and so on.
     pub fn review_flips(&mut self) -> Result<()> {
         let epochs = self.progress.history.len();
+        let settings = &self.trainer.settings;
+        // It costs up to two validations, which near the end of the time are better spent on training.
         let is_due =
-            self.trainer.settings.augmentation.mirror && (epochs == 0 || epochs.is_power_of_two());
+            (epochs == 0 || epochs.is_power_of_two()) && self.progress.has_time_for(8.0, settings);
         let Some(accuracy) = self.progress.latest_accuracy().filter(|_| is_due) else {
             return Ok(());
         };

@@ -48,6 +48,6 @@ pub use folder::{Existing, RunFolder};
 pub use job::{Freeze, Job, Start};
 pub use record::Record;
 pub(crate) use review::{Mistake, Review};
-pub use settings::{Method, Settings};
+pub use settings::{Method, Settings, Trial};
 pub use tracker::Tracker;
 pub use trainer::Trainer;

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::{Ledger, Pass, Ranks};
 
 /// A trial has gained if it leaves less than this share of the first epoch's validation loss.
-const TRIAL_GAIN: f32 = 0.8;
+const TRIAL_GAIN: f32 = 0.78;
 
 /// How far a run has got: all of a checkpoint but its tensors.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub(super) struct Progress {
     pub start: Option<Score>,
     #[serde(default)]
     pub round: Round,
+    /// What the latest validation took. A time budget leaves that much for the next.
+    #[serde(default)]
+    pub validation_seconds: f64,
     /// The flips that each class has been found to allow.
     #[serde(default)]
     pub flips: Vec<Flips>,
@@ -146,12 +149,6 @@ impl Progress {
         self.round = Round { epochs_before: self.history.len(), steps_before: self.steps };
     }
 
-    /// The epoch with which the current round ends.
-    pub fn last_of_round(&self, settings: &Settings) -> usize {
-        let trial = settings.trial_epochs.filter(|&trial| self.history.len() < trial);
-        trial.map_or(settings.epochs, |trial| trial.min(settings.epochs))
-    }
-
     /// Whether a run with these settings can have got here.
     pub fn is_possible(&self, settings: &Settings) -> bool {
         let most_epochs = settings.epochs - usize::from(self.stop.is_none());
@@ -164,14 +161,25 @@ impl Progress {
                 .contains(&self.epoch.images)
     }
 
+    /// When training must end, if it has a time budget.
+    fn deadline(&self, settings: &Settings) -> Option<f64> {
+        Some(settings.time_budget?.as_secs_f64() - self.validation_seconds)
+    }
+
     pub fn is_out_of_time(&self, settings: &Settings) -> bool {
-        settings.time_budget.is_some_and(|budget| self.elapsed_seconds >= budget.as_secs_f64())
+        self.deadline(settings).is_some_and(|deadline| self.elapsed_seconds >= deadline)
+    }
+
+    /// Whether there is time for this many more validations.
+    pub fn has_time_for(&self, validations: f64, settings: &Settings) -> bool {
+        let end = self.elapsed_seconds + validations * self.validation_seconds;
+        self.deadline(settings).is_none_or(|deadline| end < deadline)
     }
 
     /// The share of the time for the schedule that is gone.
     pub fn share_of_time(&self, settings: &Settings) -> f64 {
-        settings.time_budget.map_or(0.0, |budget| {
-            let available = (budget.as_secs_f64() - self.schedule_start_seconds).max(1e-9);
+        self.deadline(settings).map_or(0.0, |deadline| {
+            let available = (deadline - self.schedule_start_seconds).max(1e-9);
             (self.elapsed_seconds - self.schedule_start_seconds) / available
         })
     }
@@ -219,7 +227,7 @@ impl Progress {
             .is_none_or(|best| best.merit(settings) < Score::of_epoch(&metrics).merit(settings));
         let since = if metrics.is_best { metrics.epoch } else { self.best_epoch() };
         let stale = metrics.epoch.saturating_sub(since.max(self.round.epochs_before));
-        let ends_trial = settings.trial_epochs == Some(metrics.epoch);
+        let ends_trial = settings.trial.is_some_and(|trial| trial.epochs == metrics.epoch);
         self.stop = if self.is_out_of_time(settings) {
             Some(Stop::OutOfTime)
         } else if metrics.epoch >= settings.epochs {
@@ -241,7 +249,8 @@ impl Progress {
 
     /// Whether the trial has done so much better than the first epoch that more is worth its time.
     fn has_gained(&self, latest: &EpochMetrics) -> bool {
-        self.history.first().is_none_or(|first| latest.val_loss < TRIAL_GAIN * first.val_loss)
+        let has_fallen = |first: &EpochMetrics| latest.val_loss < TRIAL_GAIN * first.val_loss;
+        latest.val_accuracy < 1.0 && self.history.first().is_none_or(has_fallen)
     }
 
     fn remaining_seconds(&self, latest: &EpochMetrics, settings: &Settings) -> f64 {
@@ -257,8 +266,7 @@ impl Progress {
             }
         };
         let budget = settings.time_budget.map_or(f64::INFINITY, |budget| budget.as_secs_f64());
-        let trial = settings.trial_epochs.filter(|&trial| latest.epoch < trial);
-        let last = trial.unwrap_or(settings.epochs).min(settings.epochs);
+        let last = settings.last_of_round(latest.epoch);
         (each * (last - latest.epoch) as f64).min(budget - self.elapsed_seconds)
     }
 }

@@ -201,6 +201,7 @@ impl<'a> Run<'a> {
         weights.retain(|parameter| parameter.role() != Role::Statistic);
         replicas::copy_from_first(self.ranks, &weights)?;
         check_finite(&self.parameters, self.progress.steps)?;
+        let start = Instant::now();
         let validate = || {
             if stage == Stage::Network {
                 self.calibrate()?;
@@ -215,6 +216,7 @@ impl<'a> Run<'a> {
             if stage == Stage::Network { self.average.applied(validate) } else { validate() }?;
         // Validation is no part of an epoch's FLOPs.
         self.runtime.take_ledger();
+        self.progress.validation_seconds = self.ranks.of_first(start.elapsed().as_secs_f64())?;
         self.agree_on_clock()?;
         self.record.confirm_peak()?;
         let machines = (self.ranks.count(), self.total_peak()?);

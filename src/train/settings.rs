@@ -18,15 +18,26 @@ pub enum Method {
     Muon,
 }
 
+/// A first round of the schedule, with its own warm-up and decay. The other epochs follow as a second
+/// round, and only if the validation loss has by then fallen well below the first epoch's.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    /// The epochs of the first round.
+    pub epochs: usize,
+    /// The second round's learning rate, over the first's.
+    pub later_rate: f32,
+    /// The second round's augmentation.
+    pub later_augmentation: Augmentation,
+}
+
 /// Everything that decides a run's result, apart from the model and the data.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
     /// Passes over the training images. Fitting the classifier first counts as one.
     pub epochs: usize,
-    /// Ends a first round of the schedule after this many. The rest follow, as a second round, only if
-    /// the validation loss has by then fallen well below the first epoch's.
-    pub trial_epochs: Option<usize>,
+    /// Makes the later epochs depend on how the first ones go.
+    pub trial: Option<Trial>,
     /// Images in a batch.
     pub batch: usize,
     /// Batches whose gradients are added for each update.
@@ -65,7 +76,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             epochs: 10,
-            trial_epochs: None,
+            trial: None,
             batch: 64,
             accumulate: 1,
             method: Method::Adamw,
@@ -92,22 +103,36 @@ impl Settings {
     /// Changes the optimizer, and scales the learning rate and weight decay to suit it.
     #[must_use]
     pub fn with_method(self, method: Method) -> Self {
-        let scale = |method| if method == Method::Sgd { [20.0, 0.01] } else { [1.0, 1.0] };
+        if method == self.method {
+            return self;
+        }
+        let scale = |method| match method {
+            Method::Sgd => [20.0, 0.01],
+            // Where no batch norm follows the weights, AdamW's uneven steps must be much smaller.
+            Method::Muon if self.freeze_statistics => [5.0, 1.0],
+            Method::Muon | Method::Adamw => [1.0, 1.0],
+        };
         let ([old_rate, old_decay], [rate, decay]) = (scale(self.method), scale(method));
         let learning_rate = self.learning_rate * rate / old_rate;
         Self { method, learning_rate, weight_decay: self.weight_decay * decay / old_decay, ..self }
     }
 
+    /// The epoch with which the round ends that follows `done` epochs.
+    pub(super) fn last_of_round(&self, done: usize) -> usize {
+        let trial = self.trial.filter(|trial| done < trial.epochs);
+        trial.map_or(self.epochs, |trial| trial.epochs.min(self.epochs))
+    }
+
     /// Trains for as many epochs as fit in `time`, with the schedule spread over it.
     #[must_use]
     pub fn with_time(self, time: Duration) -> Self {
-        Self { epochs: Self::MOST_EPOCHS, trial_epochs: None, time_budget: Some(time), ..self }
+        Self { epochs: Self::MOST_EPOCHS, trial: None, time_budget: Some(time), ..self }
     }
 
     pub(super) fn check(&self) -> Result<()> {
         let counts = [
             ("number of epochs", self.epochs),
-            ("number of trial epochs", self.trial_epochs.unwrap_or(1)),
+            ("number of trial epochs", self.trial.map_or(1, |trial| trial.epochs)),
             ("batch size", self.batch),
             ("number of batches to accumulate", self.accumulate),
             ("patience", self.patience.unwrap_or(1)),

@@ -22,14 +22,20 @@ impl<'a> Run<'a> {
     pub fn train_network(&mut self) -> Result<()> {
         let settings = self.trainer.settings.clone();
         let seed = mix_seed(self.epoch_seed(), 0);
-        if self.progress.epoch.batches == 0 {
+        let done = self.progress.history.len();
+        let (rate, augmentation) = match settings.trial.filter(|trial| done >= trial.epochs) {
+            Some(trial) => (trial.later_rate, trial.later_augmentation),
+            None => (1.0, settings.augmentation),
+        };
+        if self.progress.epoch.batches == 0 && augmentation.mirror {
             self.review_flips()?;
         }
-        let batches = self.batches().augmented(settings.augmentation, seed);
-        let mut batches = batches.with_class_flips(self.progress.flips.clone());
+        let flips = if augmentation.mirror { self.progress.flips.clone() } else { Vec::new() };
+        let batches = self.batches().augmented(augmentation, seed);
+        let mut batches = batches.with_class_flips(flips);
         let Round { epochs_before, steps_before } = self.progress.round;
         let first = epochs_before.max(self.trainer.classifier.is_some().into());
-        let epochs = self.progress.last_of_round(&settings).saturating_sub(first).max(1);
+        let epochs = settings.last_of_round(done).saturating_sub(first).max(1);
         let steps = epochs as f64 * batches.count().div_ceil(settings.accumulate) as f64;
         let (schedule, shape) =
             (Schedule::WarmupCosine { warmup: settings.warmup }, self.train.shape());
@@ -40,7 +46,7 @@ impl<'a> Run<'a> {
         self.sweep(batches.count(), settings.accumulate, 1.0, |run, group| {
             let share = ((run.progress.steps - steps_before) as f64 + 0.5) / steps;
             let share = share.max(run.progress.share_of_time(&settings));
-            run.optimizer.set_rate_factor(schedule.at(share));
+            run.optimizer.set_rate_factor(rate * schedule.at(share));
             batches.resize(growing_size(&shape, settings.first_scale, share));
             run.update(&batches, group)
         })

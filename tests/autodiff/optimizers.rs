@@ -1,8 +1,8 @@
 //! Update rules, groups, accumulation, clipping and schedules.
 
 use mobigrad::kernels::Simd;
-use mobigrad::ndarray::{Array1, arr1};
-use mobigrad::nn::Module;
+use mobigrad::ndarray::{Array1, Array2, arr1};
+use mobigrad::nn::{Conv2d, Module};
 use mobigrad::optim::{Group, Optimizer, Schedule};
 use mobigrad::{Gradients, Init, Parameter, Result, Role, Runtime};
 
@@ -191,4 +191,54 @@ fn the_rate_rises_in_a_line_and_falls_on_a_cosine() {
             assert!((0..steps).map(factor).all(|factor| 0.0 < factor && factor <= 1.0));
         }
     }
+}
+
+/// Muon's Newton-Schulz iteration as it is published, on the matrix itself.
+fn orthogonalized(matrix: &Array2<f64>) -> Array2<f64> {
+    let scaled = matrix / matrix.mapv(|value| value * value).sum().sqrt();
+    (0..5).fold(scaled, |x, _| {
+        let gram = x.dot(&x.t());
+        &x * 3.4445 + (&gram * -4.775 + gram.dot(&gram) * 2.0315).dot(&x)
+    })
+}
+
+#[test]
+fn muon_moves_dense_filters_along_their_orthogonalized_momentum() -> Result<()> {
+    for (inputs, outputs, kernel) in [(24, 70, 1), (5, 17, 3), (33, 33, 1), (1, 4, 1)] {
+        let (runtime, mut dice) = (Runtime::new(0), Dice::new(0));
+        let (layer, shape) =
+            (Conv2d::new(inputs, outputs, kernel), [kernel * kernel * inputs, outputs]);
+        runtime.initialize(&layer)?;
+        let current = || {
+            Ok::<_, mobigrad::Error>(
+                layer.weight.value()?.to_array().into_shape_with_order(shape).unwrap(),
+            )
+        };
+        let (mut expected, mut velocity) = (current()?.mapv(f64::from), Array2::zeros(shape));
+        let mut optimizer = Optimizer::muon(0.1).weight_decay(0.5);
+        for _ in 0..3 {
+            let (gradient, tape): (Array2<f64>, _) = (dice.noise(shape), runtime.train());
+            let slopes = tape.input(narrow(&gradient)).reshape(layer.weight.shape())?;
+            optimizer.step(&(tape.parameter(&layer.weight)? * slopes)?.sum()?.backward()?)?;
+            velocity = velocity * 0.9 + &gradient;
+            let size = 0.2 * (shape[0].max(shape[1]) as f64).sqrt();
+            expected = expected * 0.95 - orthogonalized(&(&velocity * 0.9 + gradient)) * 0.1 * size;
+        }
+        let worst =
+            (expected - current()?.mapv(f64::from)).fold(0f64, |most, it| it.abs().max(most));
+        assert!(worst < 2e-4, "{shape:?}: {worst}");
+    }
+    Ok(())
+}
+
+#[test]
+fn two_modules_of_one_shape_start_apart_and_a_seed_repeats_both() -> Result<()> {
+    let pair = || {
+        let (runtime, layers) = (Runtime::new(0), [(); 2].map(|()| Conv2d::new(3, 4, 1)));
+        layers.iter().try_for_each(|layer| runtime.initialize(layer))?;
+        Ok::<_, mobigrad::Error>(layers.map(|layer| layer.weight.value().unwrap().to_array()))
+    };
+    let [first, second] = pair()?;
+    assert!(first != second && pair()? == [first, second]);
+    Ok(())
 }

@@ -3,6 +3,11 @@
 #![cfg(feature = "cli")]
 
 mod commands;
+mod defaults;
+#[cfg(target_os = "linux")]
+mod environments;
+#[cfg(feature = "hub")]
+mod hub;
 #[cfg(unix)]
 mod interruptions;
 #[cfg(all(target_os = "linux", feature = "hub"))]
@@ -10,5 +15,10 @@ mod limits;
 #[cfg(unix)]
 mod manual;
 mod mistakes;
+mod origins;
+mod runs;
+mod scores;
+#[cfg(unix)]
+mod sharing;
 mod stored;
 mod workspace;

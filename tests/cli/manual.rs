@@ -169,10 +169,11 @@ fn the_model_files_and_tables_train() {
             workspace.succeed("train --data photos --model shown.toml --epochs 1 --overwrite");
         }
         for table in blocks(&text, "csv") {
-            for row in csv::Reader::from_reader(table.as_bytes()).into_records() {
+            for (row, index) in csv::Reader::from_reader(table.as_bytes()).into_records().zip(0..) {
                 let path = workspace.path(&row.unwrap()[0]);
                 fs::create_dir_all(path.parent().unwrap()).unwrap();
-                fs::copy(workspace.path("photos/val/sky/1.jpg"), path).unwrap();
+                fs::copy(workspace.path(&format!("photos/train/sky/{}.jpg", 2 * index + 1)), path)
+                    .unwrap();
             }
             fs::write(workspace.path("shown.csv"), table).unwrap();
             workspace.succeed("train --data shown.csv --model tiny.toml --epochs 1 --overwrite");

@@ -75,6 +75,33 @@ impl Workspace {
         std::fs::read(self.path(name)).unwrap()
     }
 
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn save(&self, name: &str, image: impl Into<image::DynamicImage>) {
+        self.write(name, "");
+        image.into().save(self.path(name)).unwrap();
+    }
+
+    /// The one object that a command prints with `--json`, or the last of them.
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> Value {
+        json_lines(self.succeed(&format!("{arguments} --json"))).pop().unwrap()
+    }
+
+    /// The binary with `arguments`, after the shell has run `prelude`.
+    pub fn after(&self, prelude: &str, arguments: &str) -> Command {
+        let mut command = self.program("sh");
+        command.args([
+            "-c",
+            &format!("{prelude}; exec \"$0\" {arguments}"),
+            env!("CARGO_BIN_EXE_mobigrad"),
+        ]);
+        command
+    }
+
     /// A program to run here, with `hub/` as the hub's cache and no downloads.
     pub fn program(&self, name: &str) -> Command {
         let mut command = Command::new(name);
@@ -118,4 +145,22 @@ pub fn json_lines(text: impl AsRef<[u8]>) -> Vec<Value> {
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect()
+}
+
+/// A run of `tiny.toml` on `photos/`, as in [`Workspace::trained`].
+pub const SMALL_RUN: &str = "train --data photos --model tiny.toml --batch 8";
+
+/// Starts `command`, and returns once it has printed a line.
+pub fn under_way(mut command: Command) -> std::process::Child {
+    use std::io::BufRead;
+    use std::process::Stdio;
+
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    std::io::BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    child
+}
+
+/// Noise round a mid grey.
+pub fn noise(rng: &mut Xoshiro256PlusPlus, width: u32, height: u32) -> RgbImage {
+    RgbImage::from_fn(width, height, |_, _| Rgb([(); 3].map(|()| rng.random_range(90..130))))
 }

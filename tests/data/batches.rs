@@ -122,3 +122,52 @@ fn arrays_that_cannot_work_are_refused() {
     assert_fails(numbered(2).batches(2).augmented(crop, 0).get(0), &["no random crop"]);
     assert_fails(numbered(2).batches(0).get(0), &["batch size is 0"]);
 }
+
+/// 40 draws of `augment` for an image of 16x24 whose channels are its row and its column, from 1.
+fn warped(augment: &str) -> Array4<f32> {
+    let images = Array4::from_shape_fn((40, 16, 24, 2), |(_, y, x, c)| (1 + [y, x][c]) as f32);
+    let data = Arrays::new(images, vec![0; 40], ["only"]).unwrap();
+    let batch = data.batches(40).augmented(augment.parse().unwrap(), 0).get(0).unwrap();
+    batch.images.to_array().into_dimensionality().unwrap()
+}
+
+#[test]
+fn a_shift_moves_whole_pixels_by_up_to_an_eighth() {
+    let mut shifts = std::collections::BTreeSet::new();
+    for image in warped("shift").outer_iter() {
+        let shift = [0, 1].map(|axis| image[[8, 12, axis]] as i32 - [9, 13][axis]);
+        for ((y, x, c), &value) in image.indexed_iter() {
+            let from = [y as i32 + shift[0], x as i32 + shift[1]];
+            let is_inside = (0..16).contains(&from[0]) && (0..24).contains(&from[1]);
+            assert_eq!(value, if is_inside { (1 + from[c]) as f32 } else { 0.0 });
+        }
+        shifts.insert(shift[1]);
+    }
+    assert_eq!(Vec::from_iter(shifts), [-3, -2, -1, 0, 1, 2, 3]);
+}
+
+#[test]
+fn a_zoom_keeps_every_edge_in_view() {
+    let images = warped("zoom");
+    for image in images.outer_iter() {
+        for (axis, last) in [(0, 16.0), (1, 24.0)] {
+            let seen = || image.slice(s![.., .., axis]).into_iter().filter(|&&value| value > 0.0);
+            assert!(seen().any(|&value| value < 1.9) && seen().any(|&value| value > last - 0.9));
+        }
+    }
+    assert!(images.iter().any(|&value| value == 0.0));
+}
+
+#[test]
+fn a_rotation_keeps_distances_and_a_vertical_flip_reverses_rows() {
+    let images = warped("rotate");
+    let sines = images.outer_iter().map(|image| {
+        let [down, across] = [0, 1].map(|axis| image[[8, 13, axis]] - image[[8, 12, axis]]);
+        assert!((down.hypot(across) - 1.0).abs() < 1e-4);
+        down.abs()
+    });
+    assert!((0.2..=15f32.to_radians().sin()).contains(&sines.fold(0.0, f32::max)));
+    let firsts = warped("vflip").slice(s![.., 0, 0, ..]).to_owned();
+    let flipped = firsts.outer_iter().filter(|pixel| pixel.to_vec() == [16.0, 1.0]).count();
+    assert!((10..=30).contains(&flipped) && firsts.column(1).iter().all(|&column| column == 1.0));
+}

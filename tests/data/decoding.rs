@@ -1,6 +1,7 @@
 use image::codecs::jpeg::JpegEncoder;
 use image::{GrayImage, ImageBuffer, ImageEncoder, ImageFormat, Luma, LumaA, Rgb, RgbImage, Rgba};
 use mobigrad::data::Picture;
+use mobigrad::model::Preprocessing;
 
 use crate::assert_fails;
 use crate::files::{encoded, noise};
@@ -135,4 +136,59 @@ fn a_huge_image_is_refused_from_its_header() {
     for bytes in [jpeg, bmp] {
         assert_fails(Picture::decode(&bytes), &["20000x20000", "256 megapixels"]);
     }
+}
+
+#[test]
+fn pnm_is_read() {
+    assert_colour(b"P6 1 1 255 \xc8\x64\x32", &[200, 100, 50], 0);
+    assert_colour(b"P2 2 1 4095 2048 2048 ", &[128], 0);
+}
+
+#[test]
+fn an_orientation_is_found_behind_a_prefix_and_after_the_pixels() {
+    let exif = b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+    let (image, mut webp, mut png) = (RgbImage::new(4, 2), Vec::new(), Vec::new());
+    let mut encoder = image::codecs::webp::WebPEncoder::new_lossless(&mut webp);
+    encoder.set_exif_metadata([&b"Exif\0\0"[..], exif].concat()).unwrap();
+    image.write_with_encoder(encoder).unwrap();
+    let mut encoder = image::codecs::png::PngEncoder::new(&mut png);
+    encoder.set_exif_metadata(exif.to_vec()).unwrap();
+    image.write_with_encoder(encoder).unwrap();
+    // The chunk moves to just before `IEND`, which has 12 bytes.
+    let (start, end) =
+        (png.windows(4).position(|name| name == b"eXIf").unwrap() - 4, png.len() - 12);
+    png[start..end].rotate_left(12 + exif.len());
+    for bytes in [webp, png] {
+        assert_eq!(Picture::decode(&bytes).unwrap().view().dim(), (4, 2, 3));
+    }
+}
+
+#[test]
+fn a_sound_file_that_cannot_be_read_is_named_by_its_kind() {
+    let jpeg = encoded(noise(0, 16), ImageFormat::Jpeg);
+    let mut arithmetic = jpeg.clone();
+    arithmetic[jpeg.windows(2).position(|marker| marker == [0xff, 0xc0]).unwrap() + 1] = 0xc9;
+    let mut signed = std::io::Cursor::new(Vec::new());
+    let mut encoder = tiff::encoder::TiffEncoder::new(&mut signed).unwrap();
+    encoder.write_image::<tiff::encoder::colortype::GrayI16>(1, 1, &[-1]).unwrap();
+    let cases = [
+        (arithmetic, "arithmetic"),
+        (signed.into_inner(), "signed samples"),
+        (jpeg[..jpeg.len() - 2].to_vec(), "no end marker"),
+    ];
+    for (bytes, kind) in cases {
+        let message = Picture::decode(&bytes).unwrap_err().to_string();
+        assert!(message.contains(kind) && !message.contains("damaged"), "{message}");
+    }
+}
+
+#[test]
+fn a_picture_is_not_fitted_to_a_model_that_decodes_it_otherwise() {
+    let input = Preprocessing { bits: 12, ..Preprocessing::plain([1, 1], 1) };
+    let png = encoded(ImageBuffer::from_pixel(1, 1, Luma([2048u16])), ImageFormat::Png);
+    assert_fails(Picture::decode(&png).unwrap().fitted(&input), &["decode_for"]);
+    assert_eq!(
+        Picture::decode_for(&png, &input).unwrap().fitted(&input).unwrap().view()[[0; 3]],
+        128
+    );
 }

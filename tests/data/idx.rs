@@ -32,7 +32,10 @@ fn open(replaced: &[(&str, Vec<u8>)]) -> mobigrad::Result<Source> {
     let sound = [
         (IMAGES, images()),
         (LABELS, idx(&[2], &[1, 0])),
-        ("t10k-images-idx3-ubyte.gz", gzip(&images())),
+        (
+            "t10k-images-idx3-ubyte.gz",
+            gzip(&idx(&[2, 2, 3], &[255, 204, 153, 102, 51, 0, 9, 8, 7, 6, 5, 4])),
+        ),
         ("t10k-labels-idx1-ubyte.gz", gzip(&idx(&[2], &[0, 1]))),
     ];
     for (name, bytes) in sound.iter().chain(replaced) {
@@ -46,11 +49,11 @@ fn plain_and_gzipped_files_are_read_in_order() {
     let preprocessing = Preprocessing::plain([2, 3], 1);
     let data = open(&[]).unwrap().load(&preprocessing, &Loading::default(), |_, _| Ok(())).unwrap();
     assert_eq!((data.train.labels(), data.validation.labels()), (&[1, 0][..], &[0, 1][..]));
-    for split in [&data.train, &data.validation] {
+    for (split, first) in [(&data.train, 0f32), (&data.validation, 1.0)] {
         let batch = split.batches(1).get(0).unwrap();
         assert_eq!(batch.images.shape(), [1, 2, 3, 1]);
         let mut pairs = batch.images.as_slice().iter().zip([0.0, 0.2, 0.4, 0.6, 0.8, 1.0]);
-        assert!(pairs.all(|(value, expected)| (value - expected).abs() < 1e-6));
+        assert!(pairs.all(|(value, expected)| ((value - first).abs() - expected).abs() < 1e-6));
     }
 }
 

@@ -2,12 +2,16 @@
 
 mod batches;
 #[cfg(feature = "images")]
+mod copies;
+#[cfg(feature = "images")]
 mod decoding;
 #[cfg(feature = "images")]
 mod files;
 #[cfg(feature = "images")]
 mod folders;
 mod idx;
+#[cfg(feature = "images")]
+mod layouts;
 #[cfg(feature = "images")]
 mod resizing;
 #[cfg(feature = "images")]

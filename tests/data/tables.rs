@@ -45,9 +45,9 @@ fn a_fault_is_named_with_its_line() {
         (b"path,label\r\n\r\na.png,cat\r\nb.png\r\n", &["line 4", "label is missing"]),
         (b"path,label\nd, e.png,cat\n", &["line 2", "3 cells"]),
         (b"path,label\na.png,cat\na.png,dog\n", &["line 3", "\"dog\"", "\"cat\""]),
-        (b"path,label,split\na.png,cat,dev\n", &["line 2", "\"dev\""]),
+        (b"path,label,split\na.png,cat,old\n", &["line 2", "\"old\""]),
         (b"path,label\na.png,caf\xe9\n", &["line 2 is not UTF-8"]),
-        (b"path,label\na,cat\nb,dog\n", &["none of its images exists", "its own folder"]),
+        (b"path,label\nx,cat\ny,dog\n", &["none of its images exists", "its own folder"]),
         (b"path,label\na.png,cat\ngone.png,dog\n", &["gone.png"]),
     ];
     for (text, words) in cases {

@@ -7,8 +7,8 @@ use proptest::test_runner::RngSeed;
 
 use crate::{SMALL, assert_fails, small};
 
-/// Counted on timm's models, and for the first on its PyTorch twin.
-const COUNTS: [(&str, usize, u64); 7] = [
+/// Counted on timm's models, for the first on its PyTorch twin, and for the last by hand.
+const COUNTS: [(&str, usize, u64); 8] = [
     ("mobilenet_mini", 136_202, 12_201_600),
     ("mobilenetv1_100", 4_231_976, 568_740_352),
     ("mobilenetv2_100", 3_504_872, 300_774_272),
@@ -16,6 +16,7 @@ const COUNTS: [(&str, usize, u64); 7] = [
     ("mobilenetv3_large_100", 5_483_032, 216_589_760),
     ("mobilenetv4_conv_small", 3_774_024, 186_005_568),
     ("efficientnet_b0", 5_288_548, 385_814_752),
+    ("convnet_mini", 531_370, 23_594_560),
 ];
 
 #[test]

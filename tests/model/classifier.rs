@@ -101,7 +101,7 @@ fn what_cannot_work_is_named() -> Result<()> {
     let (file, (network, mut description)) = (NamedTempFile::new().unwrap(), small(3, 0)?);
     description.classes.pop();
     assert_fails(save_model(&network, &description, &file), &["2 class names for 3 classes"]);
-    assert_fails(Classifier::open("timm/resnet18"), &["timm/efficientnet_b0.ra_in1k"]);
+    assert_fails(Classifier::open("resnet18"), &["timm/efficientnet_b0.ra_in1k"]);
 
     let (model, description) = hand_written(2)?;
     let classifier = Classifier::new(model, description)?;

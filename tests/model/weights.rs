@@ -93,7 +93,7 @@ fn a_file_that_does_not_fit_is_named_and_changes_nothing() -> Result<()> {
         (&[weight, bias, ("gain", Dtype::F32, &[], &[0; 4])], None, "gain is not in the model"),
         (&[("weight", Dtype::F32, &[3, 2], &[0; 24]), bias], None, "weight has shape [3, 2]"),
         (&[weight, ("bias", Dtype::I8, &[2], &[0; 2])], None, "bias is I8"),
-        (&[weight, bias], Some(r#"{"format_version": 2}"#), "version 2, newer"),
+        (&[weight, bias], Some(r#"{"format_version": 900}"#), "version 900, newer"),
         (&[weight, bias], Some("{"), "metadata is damaged"),
     ];
     for (tensors, metadata, words) in cases {

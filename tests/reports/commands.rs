@@ -64,10 +64,12 @@ fn train_writes_the_page_with_file_names_and_true_colours_and_report_writes_it_a
 
     let folder = tempfile::tempdir().unwrap();
     let (path, colour) = (folder.path(), [200, 90, 30]);
-    // The classes look alike, so one of the two validation images is wrong.
-    for place in ["train/a", "train/b", "val/a", "val/b"].map(|it| path.join("photos").join(it)) {
+    // The validation images look alike, so one of the two is wrong.
+    for (place, shade) in ["train/a", "train/b", "val/a", "val/b"].into_iter().zip([40, 80, 0, 1]) {
+        let place = path.join("photos").join(place);
         std::fs::create_dir_all(&place).unwrap();
-        let photo = image::RgbImage::from_pixel(20, 20, image::Rgb(colour));
+        let photo =
+            image::RgbImage::from_pixel(20, 20, image::Rgb(colour.map(|it: u8| it ^ shade)));
         photo.save(place.join("Q&A.png")).unwrap();
     }
     let text = output(path, "train --data photos --model mobilenet_mini --size 230x16 --epochs 1");

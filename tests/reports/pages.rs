@@ -117,7 +117,7 @@ fn a_damaged_record_is_explained_and_does_not_stop_a_resumption() {
 fn a_newer_record_and_a_folder_with_no_run_are_refused() {
     let folder = finished_run();
     let (path, data) = (folder.path(), stripes(60, &CLASSES));
-    edit(path, "record.json", |record| *record = json!({ "format_version": 2 }));
+    edit(path, "record.json", |record| *record = json!({ "format_version": 900 }));
     assert!(message(rebuilt(path)).contains("newer"));
     assert!(message(run_in(path, &data, Existing::Resume)).contains("newer"));
     run_in(path, &data, Existing::Overwrite).unwrap();

@@ -50,3 +50,17 @@ fn a_batch_that_does_not_fit_is_refused_with_one_that_does() {
         message.split("--batch ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
     assert!(run(advised).is_ok() && run(2 * advised).is_err());
 }
+
+#[test]
+fn a_batch_that_cannot_learn_is_never_advised() {
+    let (model, train) =
+        (Sequential::new().then(net()).then(mobigrad::nn::BatchNorm::new(3)), data(64, 0));
+    let messages = (1..100).map_while(|step| {
+        fit(Trainer::new(&model, settings(1, 64)).memory_limit(step << 12), &train).err()
+    });
+    let advice: Vec<_> = messages.map(|error| error.to_string()).collect();
+    assert!(
+        advice.iter().any(|it| it.contains("--batch 2 "))
+            && !advice.iter().any(|it| it.contains("--batch 1 "))
+    );
+}

@@ -4,8 +4,10 @@ use mobigrad::data::{Arrays, Augmentation, Dataset};
 use mobigrad::ndarray::{Array2, array};
 use mobigrad::nn::{Layer, Linear, Module, Sequential};
 use mobigrad::optim::Optimizer;
-use mobigrad::train::{Method, Settings, Stage, Stop, Trainer, evaluate};
+use mobigrad::train::{Method, Outcome, Settings, Stage, Stop, Trainer, Trial, evaluate};
 use mobigrad::{Role, Runtime, Tensor};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 
 use crate::setup::{bits, data, fit, images, net, results, settings};
 
@@ -229,4 +231,61 @@ fn an_evaluation_has_the_figures_worked_out_by_hand() {
     assert_eq!(scores, [(Some(1.0 / 3.0), Some(1.0)), (Some(0.5), Some(0.5)), (None, Some(0.0))]);
     assert_eq!((result.balanced_accuracy(), data.class_counts()), (0.5, vec![1, 2, 2]));
     assert!((result.loss() - (0.23954 + 1.40761 + 0.40761 + 2.40761 + 1.09861) / 5.0).abs() < 1e-4);
+}
+
+/// A model that is only a classifier, so that its inputs are the features.
+fn fit_classifier(data: [&Arrays; 2], settings: Settings) -> Outcome {
+    let (nothing, classifier) =
+        (Sequential::new(), Linear::new(data[0].shape()[0], data[0].classes().len()));
+    let trainer = Trainer::new(&classifier, settings).classifier_first(&nothing, &classifier);
+    trainer.fit(data[0], data[1], |_| {}).unwrap()
+}
+
+/// Points round the corners of a cube, one corner for each of 512 classes. The best rule reads each
+/// axis's sign, and with this spread is right with a probability of 0.9772^9 = 0.81.
+fn corners(each: usize, seed: u64) -> Arrays {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+    let points = Array2::from_shape_fn((512 * each, 9), |(row, axis)| {
+        let normal = (0..12).map(|_| rng.random::<f32>()).sum::<f32>() - 6.0;
+        ((row % 512) >> axis & 1) as f32 + 0.25 * normal
+    });
+    Arrays::new(points, (0..512 * each).map(|row| row % 512).collect(), 0..512).unwrap()
+}
+
+#[test]
+fn the_first_stage_fits_many_classes_and_keeps_to_a_time() {
+    let data = [&corners(20, 0), &corners(4, 1)];
+    let whole = fit_classifier(data, settings(1, 512));
+    assert!(whole.validation.accuracy() > 0.75, "{}", whole.validation.accuracy());
+    let hurried =
+        fit_classifier(data, Settings { time_budget: Some(Duration::ZERO), ..settings(1, 10240) });
+    assert!(hurried.history[0].flops < whole.history[0].flops / 20);
+    assert!(hurried.validation.accuracy() > 0.7, "{}", hurried.validation.accuracy());
+}
+
+#[test]
+fn a_trial_that_gains_is_followed_by_the_other_epochs() {
+    let epochs = |learning_rate| {
+        let trial =
+            Trial { epochs: 3, later_rate: 2.0, later_augmentation: Augmentation::default() };
+        let settings = Settings { trial: Some(trial), learning_rate, ..settings(5, 16) };
+        // One validation image is under the wrong label, so that there is always more to gain.
+        let mut validation = data(33, 99).labels().to_vec();
+        let inputs = data(33, 99).batches(33).get(0).unwrap().images;
+        validation[0] = 1;
+        let validation = Arrays::new(inputs, validation, ["red", "green", "blue"]).unwrap();
+        Trainer::new(&net(), settings).fit(&data(80, 0), &validation, |_| {}).unwrap().history.len()
+    };
+    assert_eq!([0.03, 0.0].map(epochs), [5, 3]);
+}
+
+#[test]
+fn images_that_start_small_grow_to_their_size() {
+    let flops = |first_scale| {
+        let outcome =
+            fit(Trainer::new(&net(), Settings { first_scale, ..settings(5, 16) }), &data(32, 0));
+        Vec::from_iter(outcome.unwrap().history.iter().map(|epoch| epoch.flops))
+    };
+    let (growing, whole) = (flops(0.5), flops(1.0));
+    assert!(growing[0] < whole[0] / 3 && growing[4] == whole[4], "{growing:?}");
 }

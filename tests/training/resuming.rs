@@ -172,8 +172,8 @@ fn a_damaged_or_newer_checkpoint_is_explained() {
     let folder = tempfile::tempdir().unwrap();
     Scenario::new().finish(folder.path()).unwrap();
     let whole = read(folder.path(), "checkpoint.safetensors");
-    let (key, mut newer) = (br#"format_version\":1"#, whole.clone());
-    newer[whole.windows(key.len()).position(|bytes| bytes == key).unwrap() + key.len() - 1] = b'2';
+    let (key, mut newer) = (br#"format_version\":2"#, whole.clone());
+    newer[whole.windows(key.len()).position(|bytes| bytes == key).unwrap() + key.len() - 1] = b'9';
     let cases = [
         (whole[..whole.len() - 1].to_vec(), "not a whole"),
         (newer, "newer"),
@@ -196,4 +196,21 @@ fn the_saved_model_is_the_one_that_validated_best() {
     assert_eq!(again, outcome.validation);
     assert_eq!(again.loss(), outcome.history[outcome.best_epoch - 1].val_loss);
     assert!(outcome.history.iter().all(|epoch| epoch.val_accuracy <= again.accuracy()));
+}
+
+#[test]
+fn very_many_short_epochs_all_reach_the_files() {
+    let (folder, model, train) = (tempfile::tempdir().unwrap(), net(), data(3, 0));
+    let description =
+        Description::hand_written(train.classes().to_vec(), Preprocessing::plain([8, 8], 3));
+    let (run, mut saves) = (RunFolder::open(folder.path(), Existing::Refuse).unwrap(), 0);
+    let trainer = Trainer::new(&model, settings(400, 3)).keep_in(&run, &description);
+    trainer
+        .fit(&train, &train, |event| saves += usize::from(matches!(event, Event::Recorded(_))))
+        .unwrap();
+    assert_eq!(
+        read(folder.path(), "metrics.jsonl").iter().filter(|&&byte| byte == b'\n').count(),
+        400
+    );
+    assert!((100..400).contains(&saves), "{saves}");
 }

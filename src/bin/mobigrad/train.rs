@@ -106,7 +106,7 @@ struct Recipe {
     /// jitter, mixup and cutmix [default: by the data]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = augmentation)]
     augment: Option<Vec<String>>,
-    /// Train on smaller images at first, starting at this share of each side [default: by the start]
+    /// Train on smaller images at first, starting at this share of each side [default: 1]
     #[arg(long, value_name = "SHARE", value_parser = positive)]
     first_scale: Option<f64>,
     /// Make each class count the same, however few images it has
@@ -188,7 +188,7 @@ impl Recipe {
             self.augment.as_ref().map(|list| list.join(",").parse().expect("each was checked"));
         Settings {
             epochs: self.epochs.map_or(settings.epochs, NonZeroUsize::get),
-            trial_epochs: settings.trial_epochs.filter(|_| self.epochs.is_none()),
+            trial: settings.trial.filter(|_| self.epochs.is_none()),
             first_scale: self.first_scale.map_or(settings.first_scale, |scale| scale as f32),
             batch: self.batch.map_or(settings.batch, NonZeroUsize::get),
             accumulate: self.accumulate.get(),

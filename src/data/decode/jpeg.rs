@@ -31,6 +31,9 @@ pub fn read(
         JpegDecoder::new_with_options(ZCursor::new(&bytes), options.set_strict_mode(false));
     decoder.decode_headers().map_err(failed)?;
     let (columns, rows) = decoder.dimensions().unwrap_or_default();
+    if rows == 0 {
+        return Err(unread("JPEG", "its height follows its pixels"));
+    }
     check_size([rows, columns])?;
     let orientation = decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
 
@@ -68,7 +71,6 @@ fn explain(error: DecodeErrors, bytes: &[u8]) -> Error {
             (0xc9 | 0xca, _) => Some("arithmetic coding"),
             (0xf7, _) => Some("JPEG-LS"),
             (0xc0..=0xc2, [12, ..]) => Some("12 bits"),
-            (0xc0..=0xc2, [_, 0, 0, ..]) => Some("its height follows its pixels"),
             (0xda, _) if !contents.windows(2).any(|pair| pair == [0xff, 0xd9]) => {
                 return crate::error::invalid!("has no end marker, and may be cut short");
             }

@@ -3,6 +3,7 @@
 mod exif;
 mod jpeg;
 mod samples;
+mod tiff_kind;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Seek};
@@ -130,23 +131,43 @@ fn read_other(
     format: ImageFormat,
     allowance: &Allowance,
 ) -> Result<(DynamicImage, Orientation, Loan<'_>)> {
-    let failed = |error| match error {
-        ImageError::Unsupported(cause) => unread(&format!("{format:?}").to_uppercase(), cause),
-        other => damaged(other),
-    };
-    let late = if format == ImageFormat::Png { exif::in_png(&mut file) } else { None };
+    let result = decode_other(&mut file, format, allowance);
+    result.map_err(|error| match error {
+        Failure::Decoder(ImageError::Unsupported(cause)) => {
+            let kind = (format == ImageFormat::Tiff).then(|| tiff_kind::of(file)).flatten();
+            unread(&format!("{format:?}").to_uppercase(), kind.unwrap_or(cause.to_string()))
+        }
+        Failure::Decoder(other) => damaged(other),
+        Failure::Limit(error) => error,
+    })
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Decoder(#[from] ImageError),
+    #[error(transparent)]
+    Limit(#[from] Error),
+}
+
+fn decode_other<'a>(
+    file: &mut (impl BufRead + Seek),
+    format: ImageFormat,
+    allowance: &'a Allowance,
+) -> Result<(DynamicImage, Orientation, Loan<'a>), Failure> {
+    let late = if format == ImageFormat::Png { exif::in_png(file) } else { None };
     file.rewind().map_err(damaged)?;
-    let mut decoder = decoder_for(file, format).map_err(failed)?;
+    let mut decoder = decoder_for(file, format)?;
     let (columns, rows) = decoder.dimensions();
     check_size([rows as usize, columns as usize])?;
-    let orientation = late.map_or_else(|| exif::orientation(&mut decoder), Ok).map_err(failed)?;
+    let orientation = late.map_or_else(|| exif::orientation(&mut decoder), Ok)?;
     // PNG decodes in place. The others' decoders have a buffer of their own, as turning has.
     let is_in_place = format == ImageFormat::Png
         && !exif::swaps_sides(orientation)
         && !is_deep(decoder.color_type());
     let bytes = decoder.total_bytes();
     let loan = allowance.take(if is_in_place { bytes + bytes / 8 } else { bytes * 5 / 2 })?;
-    Ok((DynamicImage::from_decoder(decoder).map_err(failed)?, orientation, loan))
+    Ok((DynamicImage::from_decoder(decoder)?, orientation, loan))
 }
 
 fn decoder_for<'a>(

@@ -2,12 +2,15 @@
 //! is possible, the error lists the columns and names the flag.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use csv::StringRecord;
 
 use super::files::Finder;
 use super::sheet::{Sheet, cell};
 use crate::data::TableLayout;
+use crate::data::decode::has_extension;
+use crate::data::listing::EXTENSIONS;
 use crate::data::source::{Rules, Split};
 use crate::data::split_names::{self, Purpose};
 use crate::error::{Error, Result, ensure, invalid};
@@ -88,7 +91,9 @@ pub fn path(sheet: &Sheet, layout: &TableLayout, finder: &Finder) -> Result<usiz
     }
     // A label such as 3 finds 3.jpg too, but it repeats. So does a row's number, but it has no ending.
     let distinct = |&column: &usize| sheet.column(column).collect::<HashSet<_>>().len();
-    let merit = |column: &usize| (most(*column, &|cell| cell.contains('.')), distinct(column));
+    let merit = |column: &usize| {
+        (most(*column, &|cell| has_extension(Path::new(cell), EXTENSIONS)), distinct(column))
+    };
     let best = fitting.iter().map(merit).max();
     fitting.retain(|column| Some(merit(column)) == best);
     match fitting[..] {

@@ -122,12 +122,11 @@ impl Job {
         observer(Event::Loaded(&data));
 
         let freeze = setup.start.as_ref().map(|_| &self.freeze);
-        let recipe = setup.recipe.get_or_insert_with(|| recipe::for_job(&data.train, freeze));
-        let mut settings = adjust(Settings { seed: self.loading.seed, ..recipe.clone() });
-        // Epochs that were asked for are all done.
-        settings.trial_epochs.take_if(|&mut trial| {
-            Some(trial) == recipe.trial_epochs && settings.epochs != recipe.epochs
-        });
+        let weight_scale = ranks.of_first(recipe::weight_scale(&network).into())? as f32;
+        let recipe =
+            setup.recipe.get_or_insert_with(|| recipe::for_job(&data.train, freeze, weight_scale));
+        let settings = adjust(Settings { seed: self.loading.seed, ..recipe.clone() });
+        let settings = recipe::respecting_changes(settings, recipe);
         let learning_rate = Some(CLASSIFIER_RATE * settings.learning_rate);
         let hurried = settings
             .optimizer()
