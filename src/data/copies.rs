@@ -16,6 +16,9 @@ const MOST_MISSES: u8 = 2;
 /// More versions of a picture than this are frames of a scene that hardly changes.
 const MOST_COPIES: usize = 16;
 const LONGEST_COMPARED_SIDE: usize = 512;
+/// The difference between copies, as a share of their contrast.
+const MOST_ERROR: f32 = 0.2;
+const EDGE_THAT_HALVES: f32 = 24.0;
 
 /// What an image is among the others.
 #[derive(Clone, Copy)]
@@ -84,53 +87,75 @@ pub(super) fn find(entries: &[&Entry], preprocessing: &Preprocessing) -> Result<
     Ok(entries.iter().zip(exact(entries)).map(known).collect())
 }
 
-/// Compression and resizing leave errors all over a picture, and most at its edges. A defect stands
-/// out from both. JPEG keeps colour on a coarser grid than grey, so that is compared at half the size.
+/// Compression and resizing leave errors all over a picture, and a defect stands out from them. JPEG
+/// keeps colour on a coarser grid than grey, so colour is compared at half the size.
 fn is_one_picture(first: &Picture, second: &Picture) -> Result<bool> {
     let whole =
         [0, 1].map(|axis| first.size[axis].min(second.size[axis]).min(LONGEST_COMPARED_SIDE));
+    let halves = Pair::at(first, second, whole.map(|side| side.div_ceil(2)))?;
     let in_grey = |a, b| luma(a).abs_diff(luma(b));
     let in_colour = |a: [u8; 3], b: [u8; 3]| {
-        (0..3).map(|channel| a[channel].abs_diff(b[channel]) / 2).fold(in_grey(a, b), u8::max)
+        (0..3).map(|channel| a[channel].abs_diff(b[channel]) / 3).fold(in_grey(a, b), u8::max)
     };
-    Ok(agree([first, second], whole.map(|side| side.div_ceil(2)), in_colour, 0.2)?
-        && agree([first, second], whole, in_grey, 0.4)?)
+    // A broad, faint defect shows against the lower quantile, and a tiny one at the full size.
+    Ok(halves.is_mostly_shared()
+        && halves.worst_over_usual(in_colour, 0.9) <= 8.0
+        && Pair::at(first, second, whole)?.worst_over_usual(in_grey, 0.98) <= 5.0)
 }
 
-/// Whether two pictures at `size` are everywhere as near as they typically are, by `distance`. At an
-/// edge they may be further apart by `edge_share` of its step.
-fn agree(
-    [first, second]: [&Picture; 2],
-    size @ [rows, columns]: [usize; 2],
-    distance: impl Fn([u8; 3], [u8; 3]) -> u8,
-    edge_share: f32,
-) -> Result<bool> {
-    let in_colour = |picture: &Picture| -> Result<Vec<[u8; 3]>> {
-        let small = picture.resized(picture.whole(), size, Interpolation::Bilinear)?;
-        Ok(small.with_channels(3).as_chunks().0.to_vec())
-    };
-    let (first, second) = (in_colour(first)?, in_colour(second)?);
-    let gaps: Vec<_> =
-        first.iter().zip(&second).map(|(&a, &b)| f32::from(distance(a, b))).collect();
-    let typical = root_mean_square(gaps.iter().copied());
-    let greys = first.iter().map(|&pixel| f32::from(luma(pixel)));
-    let mean = greys.clone().sum::<f32>() / first.len() as f32;
-    if typical > 0.2 * root_mean_square(greys.map(|grey| grey - mean)) {
-        return Ok(false);
+/// Two pictures at one size.
+struct Pair {
+    size: [usize; 2],
+    pixels: [Vec<[u8; 3]>; 2],
+    greys: [Vec<u8>; 2],
+}
+
+impl Pair {
+    fn at(first: &Picture, second: &Picture, size: [usize; 2]) -> Result<Self> {
+        let resized = |picture: &Picture| -> Result<Vec<[u8; 3]>> {
+            let small = picture.resized(picture.whole(), size, Interpolation::Bilinear)?;
+            Ok(small.with_channels(3).as_chunks().0.to_vec())
+        };
+        let pixels = [resized(first)?, resized(second)?];
+        let greys = pixels.each_ref().map(|pixels| pixels.iter().copied().map(luma).collect());
+        Ok(Self { size, pixels, greys })
     }
-    let edge = |pixels: &[[u8; 3]], at: usize| {
+
+    /// Whether they differ by little beside their own contrast, as two frames of noise do not.
+    fn is_mostly_shared(&self) -> bool {
+        let [first, second] =
+            self.greys.each_ref().map(|greys| greys.iter().copied().map(f32::from));
+        let mean = first.clone().sum::<f32>() / first.len() as f32;
+        let contrast = root_mean_square(first.clone().map(|grey| grey - mean));
+        root_mean_square(first.zip(second).map(|(a, b)| a - b)) <= MOST_ERROR * contrast
+    }
+
+    /// The largest `distance` between their pixels, over its `quantile` plus a level. At an edge that
+    /// both have, a distance counts for less.
+    fn worst_over_usual(&self, distance: impl Fn([u8; 3], [u8; 3]) -> u8, quantile: f32) -> f32 {
+        let weighed = |(at, (&a, &b))| match distance(a, b) {
+            0 => 0.0,
+            gap => f32::from(gap) / (1.0 + f32::from(self.edge(at)) / EDGE_THAT_HALVES),
+        };
+        let mut gaps: Vec<_> =
+            self.pixels[0].iter().zip(&self.pixels[1]).enumerate().map(weighed).collect();
+        let place = (quantile * (gaps.len() - 1) as f32) as usize;
+        let (_, &mut usual, above) = gaps.select_nth_unstable_by(place, f32::total_cmp);
+        above.iter().copied().fold(usual, f32::max) / (usual + 1.0)
+    }
+
+    /// The steepest step from a pixel to a neighbour, in the picture where that is less.
+    fn edge(&self, at: usize) -> u8 {
+        let ([rows, columns], mut steps) = (self.size, [0; 2]);
         let near = |at: usize, len: usize| at.saturating_sub(1)..len.min(at + 2);
-        let around = near(at / columns, rows)
-            .flat_map(|row| near(at % columns, columns).map(move |column| row * columns + column));
-        let steps =
-            around.flat_map(|other| (0..3).map(move |c| pixels[at][c].abs_diff(pixels[other][c])));
-        f32::from(steps.fold(0, u8::max))
-    };
-    let plain = 4.0 + 5.0 * typical;
-    let is_explained = |(at, &gap): (usize, &f32)| {
-        gap <= plain || gap <= plain + edge_share * edge(&first, at).min(edge(&second, at))
-    };
-    Ok(gaps.iter().enumerate().all(is_explained))
+        for row in near(at / columns, rows) {
+            for other in near(at % columns, columns).map(|column| row * columns + column) {
+                steps = [0, 1]
+                    .map(|it| steps[it].max(self.greys[it][at].abs_diff(self.greys[it][other])));
+            }
+        }
+        steps[0].min(steps[1])
+    }
 }
 
 fn root_mean_square(values: impl ExactSizeIterator<Item = f32>) -> f32 {

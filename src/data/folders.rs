@@ -19,6 +19,7 @@ pub(super) fn open(root: &Path, layout: &TableLayout, rules: Rules) -> Result<So
     let mut top = reader.list(root);
     if rules == Rules::Current {
         top = reader.unwrapped(top, |name| split_names::usual(name).is_some());
+        top = reader.past_unlabelled(top);
         if let Some(source) = super::idx::open(&top.path)? {
             return Ok(source);
         }
@@ -30,13 +31,10 @@ pub(super) fn open(root: &Path, layout: &TableLayout, rules: Rules) -> Result<So
     };
     let tables = top.tables();
     let classes: BTreeSet<_> = splits.iter().flatten().map(|(_, class)| class).collect();
-    let is_store =
-        |class: &&String| ["images", "imgs", "img", "data"].contains(&&*class.to_lowercase());
-    let has_classes = classes.len() > 1 || !(classes.iter().all(is_store) && !tables.is_empty());
-    if classes.is_empty()
-        || !has_classes
-        || (layout != &TableLayout::default() && !reader.has_table)
-    {
+    let are_stores =
+        rules == Rules::Current && classes.iter().all(|name| split_names::is_store(name));
+    let wants_table = (are_stores && !tables.is_empty()) || *layout != TableLayout::default();
+    if classes.is_empty() || (wants_table && !reader.has_table) {
         return match &tables[..] {
             [table] => table::open(table, layout, rules),
             _ => Err(no_classes(&top, layout)),
@@ -63,7 +61,9 @@ struct Folder {
 
 impl Folder {
     fn tables(&self) -> Vec<PathBuf> {
-        self.files.iter().filter(|file| table::is_table(file)).cloned().collect()
+        // A competition's sample of answers has made-up labels.
+        let has_labels = |file: &&PathBuf| !name_of(file).to_lowercase().contains("submission");
+        self.files.iter().filter(|file| table::is_table(file)).filter(has_labels).cloned().collect()
     }
 
     fn folder_names(&self) -> BTreeSet<String> {
@@ -114,6 +114,24 @@ impl Reader<'_> {
         folder
     }
 
+    /// Enters a wrapper that has nothing beside it but images to be predicted.
+    fn past_unlabelled(&mut self, folder: Folder) -> Folder {
+        let (unlabelled, others): (Vec<_>, Vec<_>) =
+            folder.folders.iter().partition(|path| is_for_testing(&name_of(path)));
+        let ([only], [_, ..]) = (&others[..], &unlabelled[..]) else { return folder };
+        let inner = self.list(only);
+        let has_classes = unlabelled.iter().any(|path| self.list(path).folders.len() > 1);
+        if has_classes
+            || inner.has_images
+            || split_names::loose(&inner.name).is_some()
+            || !folder.tables().is_empty()
+        {
+            return folder;
+        }
+        unlabelled.into_iter().for_each(|path| self.note_unlabelled(path));
+        self.unwrapped(inner, |name| split_names::usual(name).is_some())
+    }
+
     /// The purpose of each of `children`, if they are splits. A class can be called `train`.
     fn purposes(&self, children: &[Folder]) -> Result<Option<Vec<Option<Purpose>>>> {
         let by = |read: &dyn Fn(&str) -> Option<Purpose>| -> Vec<_> {
@@ -140,6 +158,17 @@ impl Reader<'_> {
         };
         let others: Vec<_> = with(Option::is_none).collect();
         let train = children.iter().zip(&purposes).find(|(_, purpose)| is_train(purpose));
+        if let Some((train, _)) =
+            train.filter(|(train, _)| train.has_labels() && self.rules == Rules::Current)
+        {
+            ensure!(
+                with(Option::is_some).count() > 1
+                    || others.iter().filter(|it| it.has_images).count() < 2,
+                "{} may be a split, or a class like the folders of images beside it: rename it if it \
+                 is a class, and otherwise give it as the data",
+                train.path.display()
+            );
+        }
         if others.is_empty()
             || train.is_some_and(|(train, _)| others.len() < 2 || train.has_labels())
         {
@@ -183,7 +212,9 @@ impl Reader<'_> {
             let files = self.split(child, &classes)?;
             let own: BTreeSet<_> = files.iter().map(|(_, class)| composed(class)).collect();
             // Loaders that need a class's folder get one such as `test/images` or `test/unknown`.
-            let is_dummy = own.len() == 1 && !classes.is_empty() && own.is_disjoint(&classes);
+            let is_dummy = (own.len() == 1 || self.has_table)
+                && !classes.is_empty()
+                && own.is_disjoint(&classes);
             match split {
                 Split::Train
                     if own.len() <= 1 && !self.has_table && own.iter().all(|it| it == "images") =>
@@ -233,15 +264,12 @@ impl Reader<'_> {
             splits[0] = self.classes(children);
             return Ok(splits);
         }
-        let is_unlabelled = |child: &Folder| {
-            // Beside classes, this short word is more likely one of them.
-            !child.name.eq_ignore_ascii_case("dev")
-                && split_names::plain(&child.name)
-                    .is_some_and(|it| it != Purpose::Split(Split::Train))
-        };
-        if children.iter().filter(|child| !is_unlabelled(child)).count() >= 2 {
-            for child in children.extract_if(.., |child| is_unlabelled(child)) {
-                self.note_unlabelled(&child.path);
+        if children.iter().filter(|child| !is_for_testing(&child.name)).count() >= 2 {
+            for child in children.extract_if(.., |child| is_for_testing(&child.name)) {
+                let path = child.path.display();
+                self.findings.notes.push(format!(
+                    "left out {path}, which has no labels: rename it if it is a class"
+                ));
             }
         }
         let inner = |child: &Folder| {
@@ -259,15 +287,23 @@ impl Reader<'_> {
             }
             return Ok(splits);
         }
-        if let [first, others @ ..] = &children[..] {
-            let classes = first.folder_names();
-            ensure!(
-                !(has_no_images && (1..=2).contains(&others.len()) && classes.len() > 1)
-                    || others.iter().any(|other| other.folder_names() != classes),
-                "{} and the folders beside it each hold the same folders, so they look like splits: \
-                 name them train, val and test. If they are classes, put the images directly in them",
+        if let [first, others @ ..] = &children[..]
+            && let shared = first.folder_names()
+            && has_no_images
+            && shared.len() > 1
+            && !others.is_empty()
+            && others.iter().all(|other| other.folder_names() == shared)
+        {
+            let alike = format!(
+                "{} and the folders beside it each hold the same folders",
                 first.path.display()
             );
+            ensure!(
+                children.len() > Split::ALL.len(),
+                "{alike}, so they look like splits: name them train, val and test. If they are \
+                 classes, put the images directly in them"
+            );
+            self.findings.notes.push(format!("{alike}: the outer ones are taken for the classes"));
         }
         splits[0] = self.classes(children);
         Ok(splits)
@@ -276,10 +312,16 @@ impl Reader<'_> {
     /// The images in class folders, each with its folder's name.
     fn classes(&mut self, children: Vec<Folder>) -> Vec<(PathBuf, String)> {
         let names: BTreeSet<_> = children.iter().map(|child| composed(&child.name)).collect();
+        let repeats = |child: &Folder| {
+            let repeated = child.folder_names().intersection(&names).count();
+            repeated >= 2 && 2 * repeated >= names.len()
+        };
+        // Where most do, as in numbered classes of numbered sessions, none is a copy.
+        let has_copies =
+            2 * children.iter().filter(|child| repeats(child)).count() < children.len();
         let mut labelled = Vec::new();
         for child in children {
-            let repeated = child.folder_names().intersection(&names).count();
-            if self.rules == Rules::Current && repeated >= 2 && 2 * repeated >= names.len() {
+            if self.rules == Rules::Current && has_copies && repeats(&child) {
                 let path = child.path.display();
                 self.findings.notes.push(format!("left out {path}, which holds the classes again"));
                 continue;
@@ -299,6 +341,13 @@ impl Reader<'_> {
     fn note_unlabelled(&mut self, path: &Path) {
         self.findings.notes.push(format!("left out {}, which has no labels", path.display()));
     }
+}
+
+/// Whether a folder of this name, with no training split beside it, holds images without labels.
+fn is_for_testing(name: &str) -> bool {
+    // Beside classes, this short word is more likely one of them.
+    !name.eq_ignore_ascii_case("dev")
+        && split_names::plain(name).is_some_and(|purpose| purpose != Purpose::Split(Split::Train))
 }
 
 fn no_classes(folder: &Folder, layout: &TableLayout) -> Error {

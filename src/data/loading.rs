@@ -60,6 +60,8 @@ pub struct Findings {
     pub seen: usize,
     /// What else was decided about the layout and the labels.
     pub notes: Vec<String>,
+    /// Why the labels are no classes to train on. A model that has them can still be scored.
+    pub(super) objection: Option<Error>,
 }
 
 pub(super) fn decode<const SPLITS: usize>(

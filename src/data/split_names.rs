@@ -37,6 +37,13 @@ pub(super) fn loose(name: &str) -> Option<Purpose> {
     words_of(name).filter_map(|word| purpose_of(&word)).last()
 }
 
+/// Whether a folder of this name says only that it holds images, as `HAM10000_images_part_1` does.
+pub(super) fn is_store(name: &str) -> bool {
+    let is_general =
+        |word: String| ["images", "imgs", "img", "data", "part", "photos"].contains(&&*word);
+    loose(name).is_some() || words_of(name).any(is_general)
+}
+
 fn purpose_of(word: &str) -> Option<Purpose> {
     let word = FILLERS.iter().find_map(|filler| word.strip_suffix(filler)).unwrap_or(word);
     match word {

@@ -57,6 +57,7 @@ impl Source {
         progress: impl FnMut(usize, usize) -> Result<()>,
     ) -> Result<Splits> {
         let Self { classes, train, validation, test, mut findings, root, rules, .. } = self;
+        findings.objection.take().map_or(Ok(()), Err)?;
         ensure!(!train.is_empty(), "the data has no training split");
         ensure!(classes.len() > 1, "the only class is {:?}, and training needs two", classes[0]);
         let share = loading.validation_share.unwrap_or((5000.0 / train.len() as f64).min(0.2));

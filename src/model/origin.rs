@@ -49,7 +49,7 @@ impl<'a> Origin<'a> {
                 let described = read_config(&hub::download_file(name, CONFIG)?, Some(name))?;
                 ensure!(
                     described.is_some(),
-                    "{name} is no timm model: its {CONFIG} has no architecture"
+                    "{name} is no timm model: its {CONFIG} names no architecture and input"
                 );
                 Ok(described)
             }
@@ -83,7 +83,9 @@ fn read_config(path: &Path, hub_name: Option<&str>) -> Result<Option<Description
     let file = std::fs::File::open(path).in_file(path)?;
     let text = crate::text::read(file, MAX_CONFIG_BYTES).in_file(path)?;
     let json: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).in_file(path)?;
-    if !json["architecture"].is_string() {
+    if !json["architecture"].is_string()
+        || (json["pretrained_cfg"].is_null() && json["input_size"].is_null())
+    {
         return Ok(None);
     }
     let config = Config::deserialize(&json).in_file(path)?;

@@ -188,12 +188,12 @@ impl RunFolder {
     /// a run that is being replaced. After a kill at any point, resuming does the rest.
     pub(super) fn write_model(&self, model: &[u8], fingerprints: Option<&[u8]>) -> Result<()> {
         let claim = self.claim()?;
-        fingerprints.map(|bytes| claim.write(Fingerprints::FILE, bytes, true)).transpose()?;
         // What an earlier run's link leads to is not this run's to replace.
         if self.is_replacing.load(Relaxed) && self.model_path().is_symlink() {
             claim.remove(MODEL)?;
         }
         claim.write(MODEL, model, true)?;
+        fingerprints.map(|bytes| claim.write(Fingerprints::FILE, bytes, true)).transpose()?;
         if self.is_replacing.swap(false, Relaxed) {
             [PAGE, RECORD, METRICS].into_iter().try_for_each(|name| claim.remove(name))?;
             fs::rename(self.path.join(NEXT_CHECKPOINT), self.checkpoint_path())

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Trainer;
 use super::facts::fields;
 use super::progress::Progress;
+use super::{Trainer, Trial};
 use crate::Ranks;
 use crate::data::{Augmentation, Dataset};
 use crate::error::{Result, ensure, invalid};
@@ -106,6 +106,7 @@ impl Identity {
         #[derive(Deserialize, PartialEq)]
         struct Length {
             epochs: usize,
+            trial: Option<Trial>,
             time_budget: Option<Duration>,
         }
 
@@ -117,7 +118,8 @@ impl Identity {
             Some(_) => new.epochs >= progress.history.len(),
             None => new.epochs >= old.epochs && new_time >= old_time,
         };
-        let is_changed = is_allowed && old != new;
+        let is_changed =
+            is_allowed && old != new && (old.trial == new.trial || new.trial.is_none());
         if is_changed {
             self.0.retain(|name, _| !["epochs", "trial", "time budget"].contains(&&**name));
         }

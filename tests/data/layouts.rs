@@ -48,7 +48,7 @@ fn labelled(labels: [&str; 4]) -> mobigrad::Result<String> {
 
 #[test]
 fn splits_wrappers_and_nested_copies_are_no_classes() {
-    let layouts: [(&[&str], usize); 10] = [
+    let layouts: [(&[&str], usize); 11] = [
         (&["training_set/a", "training_set/b", "test_set/a"], 4),
         (
             &[
@@ -63,6 +63,7 @@ fn splits_wrappers_and_nested_copies_are_no_classes() {
         (&["download/pets/train/a", "download/pets/train/b", "download/pets/test/a"], 4),
         (&["a/train", "b/train", "a/test"], 4),
         (&["wrapper/a", "wrapper/b"], 0),
+        (&["pets/pets/train/a", "pets/pets/train/b", "test/test"], 0),
         (&["train/a", "train/b", "test/images"], 0),
         (&["train/a", "train/b", "val"], 0),
         (&["a", "b", "test"], 0),
@@ -164,7 +165,7 @@ fn each_split_s_folder_can_have_its_table() {
 #[test]
 fn spellings_of_a_label_are_one_class_unless_case_may_be_meant() {
     assert_eq!(labelled(["big cat", "Big\u{a0} cat", "BIGCAT", "dog"]).unwrap(), "big cat dog");
-    assert_eq!(labelled(["1", "1.0", "10.0", "9"]).unwrap(), "1 9 10");
+    assert_eq!(labelled(["7", "7.0", "10.0", "9"]).unwrap(), "7 9 10");
     assert_eq!(labelled(["A", "A", "a", "a"]).unwrap(), "A a");
     assert_fails(labelled(["a", "a", "NA", "b"]), &["line 4", "missing"]);
     assert_fails(labelled(["scab", "rust", "scab rust", "rust scab"]), &["lists", "multi-label"]);
@@ -180,4 +181,38 @@ fn imagenet_s_folders_are_scored_by_id_or_index() {
     let loaded =
         source.load_for_scoring(&imagenet_classes(), &input, &Loading::default(), |_, _| Ok(()));
     assert_eq!(loaded.unwrap().0.labels(), [999, 0, 217]);
+}
+
+#[test]
+fn a_table_beside_folders_that_only_store_images_has_the_labels() {
+    let (text, layout) = ("id,kind\n1,a\n2,a\n3,b\n4,b", TableLayout::default());
+    let tables = [("train.csv", text), ("sample_submission.csv", text)];
+    for stores in [&["train/train", "test/test"][..], &["ISIC_Training_Input", "ISIC_Test_Input"]] {
+        assert_eq!(read(stores, &tables, "", &layout).unwrap(), ("a b".into(), [4, 0]));
+    }
+    assert_eq!(read(&["cat", "dog"], &tables, "", &layout).unwrap().0, "cat dog");
+    let split = "id,kind,split\n1,a,train\n2,a,train\n3,b,train\n4,b,test";
+    assert_fails(
+        read(&["train"], &[("train/list.csv", split)], "", &layout),
+        &["splits of its own"],
+    );
+}
+
+#[test]
+fn no_row_and_no_split_column_is_passed_over() {
+    assert_eq!(labelled(["other", "other", "target", "target"]).unwrap(), "other target");
+    assert_fails(table("id,kind\n8,a\n9,b\n1,a\n2,a\n3,b"), &["2 of the images cannot be read"]);
+    assert_fails(
+        table("id,label,set\n1,a,\n2,a,\n3,b,\n4,b,test"),
+        &["line 2", "--split-column none"],
+    );
+    assert_eq!(table("id,label,train_flag\n1,a,1\n2,a,1\n3,b,1\n4,b,0").unwrap().1, [3, 1]);
+}
+
+#[test]
+fn folders_that_only_resemble_splits_or_copies_are_not_taken_for_them() {
+    let sessions: Vec<_> =
+        (0..8).map(|index| format!("{}/{}", 1 + index / 2, 1 + index % 2)).collect();
+    assert_eq!(folders(&Vec::from_iter(sessions.iter().map(String::as_str))).unwrap().0, "1 2 3 4");
+    assert_fails(folders(&["bus", "car", "train/steam", "train/diesel"]), &["may be a split"]);
 }

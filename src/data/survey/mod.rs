@@ -22,7 +22,7 @@ const MOST_ENLARGEMENT: f64 = 4.0;
 pub struct Survey {
     /// The side of a square with the median area.
     side: f64,
-    /// The geometric mean of the columns over the rows.
+    /// The geometric mean of the columns over the rows, or 1 for a mix of wide and tall images.
     aspect: f64,
     /// Whether stretching to one shape would distort many by more than twice.
     has_unlike_shapes: bool,
@@ -44,6 +44,9 @@ impl Source {
         let aspects =
             outlines.iter().map(|&([rows, columns], _)| (columns as f64 / rows as f64).ln());
         let mean = aspects.clone().sum::<f64>() / outlines.len().max(1) as f64;
+        // The usual shape would distort the others twice as much as a square does.
+        let turned = aspects.clone().filter(|aspect| aspect * mean < 0.0).count();
+        let mean = if 20 * turned > outlines.len() { 0.0 } else { mean };
         let distorted = aspects.filter(|aspect| (aspect - mean).abs() > 2f64.ln()).count();
         Survey {
             side: areas.get(areas.len() / 2).map_or(f64::INFINITY, |&area| (area as f64).sqrt()),

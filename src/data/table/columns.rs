@@ -72,6 +72,12 @@ fn headed_columns(sheet: &Sheet) -> impl Iterator<Item = usize> {
     (0..sheet.headings.len()).filter(move |&column| !is_index(&sheet.headings[column]))
 }
 
+/// The column of labels, if a flag or its heading says so.
+fn stated_label(sheet: &Sheet, layout: &TableLayout) -> Option<usize> {
+    let given = layout.label_column.as_ref().and_then(|name| named(sheet, name).ok());
+    given.or_else(|| headed(sheet, &LABEL_HEADINGS))
+}
+
 pub fn path(sheet: &Sheet, layout: &TableLayout, finder: &Finder) -> Result<usize> {
     if let Some(name) = &layout.path_column {
         return named(sheet, name);
@@ -79,15 +85,16 @@ pub fn path(sheet: &Sheet, layout: &TableLayout, finder: &Finder) -> Result<usiz
     if let Some(column) = headed(sheet, &PATH_HEADINGS) {
         return Ok(column);
     }
+    let candidates =
+        || headed_columns(sheet).filter(|&column| Some(column) != stated_label(sheet, layout));
     let sample = |column| sheet.column(column).step_by(sheet.rows.len().div_ceil(SAMPLE));
     let most = |column, holds: &dyn Fn(&str) -> bool| {
         2 * sample(column).filter(|cell| holds(cell)).count() >= sample(column).count()
     };
     let mut fitting: Vec<_> =
-        headed_columns(sheet).filter(|&it| most(it, &|cell| finder.is_at_hand(cell))).collect();
+        candidates().filter(|&it| most(it, &|cell| finder.is_at_hand(cell))).collect();
     if fitting.is_empty() {
-        fitting =
-            headed_columns(sheet).filter(|&it| most(it, &|cell| finder.finds(cell))).collect();
+        fitting = candidates().filter(|&it| most(it, &|cell| finder.finds(cell))).collect();
     }
     // A label such as 3 finds 3.jpg too, but it repeats. So does a row's number, but it has no ending.
     let distinct = |&column: &usize| sheet.column(column).collect::<HashSet<_>>().len();
@@ -115,21 +122,22 @@ pub fn split(
     path: usize,
     rules: Rules,
 ) -> Result<Option<SplitColumn>> {
+    let filled = |column: usize| sheet.column(column).filter(|cell| !cell.is_empty());
     let flagged = |column: usize| {
         let heading = simplified(&sheet.headings[column]);
-        let split = split_of(heading.strip_prefix("is").unwrap_or(&heading));
-        split.filter(|_| sheet.column(column).all(|cell| truth_of(cell).is_some()))
+        let word = heading.strip_prefix("is").unwrap_or(&heading);
+        let split = split_of(word.strip_suffix("flag").unwrap_or(word));
+        split.filter(|_| filled(column).all(|cell| truth_of(cell).is_some()))
     };
     let column = match (&layout.split_column, headed(sheet, &SPLIT_HEADINGS[..1])) {
         (Some(none), _) if none == "none" => None,
         (Some(name), _) => Some(named(sheet, name)?),
         (None, found) if found.is_some() || rules == Rules::Version1 => found,
         (None, _) => {
-            let label = layout.label_column.as_ref().and_then(|name| named(sheet, name).ok());
-            let taken = [Some(path), label.or(headed(sheet, &LABEL_HEADINGS))];
+            let taken = [Some(path), stated_label(sheet, layout)];
             let has_names = |column| {
-                let named = sheet.column(column).filter(|cell| split_of(cell).is_some());
-                2 * named.count() > sheet.rows.len()
+                let named = filled(column).filter(|cell| split_of(cell).is_some());
+                2 * named.count() > filled(column).count()
             };
             // Among one-hot columns, `train` is a class.
             let is_flag = |column: usize| {
@@ -151,18 +159,16 @@ pub fn split(
 
 impl SplitColumn {
     pub fn of(&self, row: &StringRecord) -> Result<Split> {
-        let text = cell(row, self.column, "split")?;
-        match (self.flagged, truth_of(text)) {
-            (Some(split), Some(true)) => Ok(split),
-            (Some(Split::Train), _) => Ok(Split::Test),
-            (Some(_), _) => Ok(Split::Train),
-            (None, _) => split_of(text).ok_or_else(|| {
-                invalid!(
-                    "the split is {text:?}, and must be train, val or test. To ignore that column, \
-                     pass --split-column none"
-                )
-            }),
-        }
+        let split =
+            cell(row, self.column, "split").and_then(|text| match (self.flagged, truth_of(text)) {
+                (Some(split), Some(true)) => Ok(split),
+                (Some(Split::Train), _) => Ok(Split::Test),
+                (Some(_), _) => Ok(Split::Train),
+                (None, _) => split_of(text).ok_or_else(|| {
+                    invalid!("the split is {text:?}, and must be train, val or test")
+                }),
+            });
+        split.map_err(|error| error.advising("To ignore that column, pass --split-column none"))
     }
 }
 

@@ -71,7 +71,7 @@ impl Finder {
         let lost: Vec<_> = (0..cells.len()).filter(|&row| !files[row].is_file()).collect();
         let choices: Vec<_> = lost.iter().map(|&row| self.choices(cells[row])).collect();
         let folder = |path: &'_ Path| path.parent().unwrap_or(path).to_owned();
-        // Among namesakes, the folder that holds most of the table's files wins.
+        // Among namesakes, a folder wins if it holds over twice as many of the table's files as any other.
         let mut votes: HashMap<_, usize> = HashMap::new();
         let at_hand = (0..cells.len()).filter(|row| lost.binary_search(row).is_err());
         for path in choices.iter().flatten().copied().chain(at_hand.map(|row| &*files[row])) {
@@ -79,9 +79,9 @@ impl Finder {
         }
         let (mut winners, mut losers) = (Vec::new(), HashSet::new());
         for (&row, choices) in lost.iter().zip(&choices) {
-            let most = choices.iter().map(|path| votes[&folder(path)]).max();
+            let most = choices.iter().map(|path| votes[&folder(path)]).fold(0, usize::max);
             let (best, others): (Vec<&Path>, Vec<_>) =
-                choices.iter().partition(|path| Some(votes[&folder(path)]) == most);
+                choices.iter().partition(|path| 2 * votes[&folder(path)] >= most);
             if let [first, second, ..] = best[..] {
                 let (cell, first, second) = (cells[row].0, first.display(), second.display());
                 return Err(invalid!(
@@ -112,12 +112,22 @@ impl Finder {
     /// A cell's candidates, without those in another split's folder if it has some in its own.
     fn choices(&self, (cell, split): (&str, Option<Split>)) -> Vec<&Path> {
         let (all, wanted) = (self.candidates(cell), split.map(Purpose::Split).or(self.own_split));
-        let is_own = |(_, names): &&&(PathBuf, Vec<String>)| {
-            wanted.is_some()
-                && names[..names.len() - 1].iter().any(|it| split_names::loose(it) == wanted)
+        let under = |wanted: Option<Purpose>| {
+            let is_own = |names: &[String]| {
+                wanted.is_none()
+                    || names[..names.len() - 1].iter().any(|it| split_names::loose(it) == wanted)
+            };
+            Vec::from_iter(all.iter().filter(|(_, names)| is_own(names)).map(|(path, _)| &**path))
         };
-        let has_own = all.iter().any(|file| is_own(&file));
-        all.iter().filter(|file| !has_own || is_own(file)).map(|(path, _)| &**path).collect()
+        // Validation rows are often picked from the training folder.
+        let second = wanted
+            .filter(|&it| it == Purpose::Split(Split::Validation))
+            .map(|_| Purpose::Split(Split::Train));
+        [wanted, second, None]
+            .into_iter()
+            .map(under)
+            .find(|files| !files.is_empty())
+            .unwrap_or_default()
     }
 
     /// The images of a cell's name whose folders agree best with the cell's.

@@ -71,7 +71,7 @@ fn check_lists(labels: &BTreeSet<String>) -> Result<()> {
     };
     let is_list = |label: &&String| {
         label.contains(['|', ';'])
-            || (label.starts_with('[') && label.contains(','))
+            || (label.starts_with(['[', '{']) && label.contains(','))
             || combines(label, ',')
     };
     // One such name is a colour like "red orange", and several are lists.

@@ -40,7 +40,7 @@ pub(super) fn open(path: &Path, layout: &TableLayout, rules: Rules) -> Result<So
     let sheet = Sheet::read(path, layout, &finder).in_file(path)?;
     let mut splits = read(&sheet, &finder, layout, rules).in_file(path)?;
     if rules == Rules::Current {
-        labels::check_kind(&splits, &mut findings).in_file(path)?;
+        findings.objection = labels::check_kind(&splits, &mut findings).in_file(path).err();
     }
     unify_labels(&mut splits, rules, &mut findings);
     Source::from_files(splits, finder.root(), findings, rules)
@@ -59,7 +59,15 @@ pub(super) fn of_split(
         return Ok(Vec::new());
     }
     let splits = read(&sheet, &finder, layout, Rules::Current).in_file(path)?;
-    labels::check_kind(&splits, findings).in_file(path)?;
+    if splits.iter().filter(|split| !split.is_empty()).count() > 1 {
+        return Err(Error::file(
+            path,
+            "lies in one split's folder, and has splits of its own: give it as the data",
+        ));
+    }
+    if is_training {
+        findings.objection = labels::check_kind(&splits, findings).in_file(path).err();
+    }
     Ok(splits.concat())
 }
 

@@ -39,13 +39,28 @@ impl Sheet {
                 Some(1 + top.iter().position(|row| columns::known_headings(row, layout) >= 2)?)
             },
             &|top, least| {
-                let is_heading =
-                    |row| filled(row) >= least && columns::known_headings(row, layout) > 0;
-                Some(1 + top.iter().position(is_heading)?)
+                let is_heading = |row: &StringRecord| {
+                    filled(row) >= least && columns::known_headings(row, layout) > 0
+                };
+                // A label can be spelt as a heading is, but no heading follows an image.
+                let mut above =
+                    top.iter().take_while(|row| !row.iter().any(|cell| finder.finds(cell)));
+                Some(1 + above.position(is_heading)?)
             },
             &|top, least| {
-                top.iter()
-                    .position(|row| filled(row) >= least && row.iter().any(|it| finder.finds(it)))
+                let (first, column) = top.iter().enumerate().find_map(|(place, row)| {
+                    Some((
+                        place,
+                        row.iter()
+                            .position(|it| finder.finds(it))
+                            .filter(|_| filled(row) >= least)?,
+                    ))
+                })?;
+                // The rows above it whose files are missing are data too.
+                let is_id = |cell: &str| cell.contains(|c: char| c.is_ascii_digit() || c == '.');
+                let is_data =
+                    |row: &&StringRecord| row.len() == top[first].len() && is_id(&row[column]);
+                Some(first - top[..first].iter().rev().take_while(is_data).count())
             },
         ];
         // A list of files alone has one column under any separator.
