@@ -28,6 +28,13 @@ impl Objective {
         }
     }
 
+    /// The logarithm of how much each class counts among `labels`.
+    pub fn log_priors(&self, labels: &[usize]) -> Vec<f32> {
+        let mut totals = vec![0.0; self.class_weights.len()];
+        labels.iter().for_each(|&label| totals[label] += self.class_weights[label]);
+        totals.into_iter().map(|total: f32| total.max(1e-3).ln()).collect()
+    }
+
     pub fn loss(&self, logits: Var, batch: &Batch) -> Result<Var> {
         let (count, classes) = (batch.labels.len(), self.class_weights.len());
         check_logits(logits.shape(), count, classes)?;

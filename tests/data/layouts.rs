@@ -169,7 +169,7 @@ fn spellings_of_a_label_are_one_class_unless_case_may_be_meant() {
     assert_eq!(labelled(["A", "A", "a", "a"]).unwrap(), "A a");
     assert_fails(labelled(["a", "a", "NA", "b"]), &["line 4", "missing"]);
     assert_fails(labelled(["scab", "rust", "scab rust", "rust scab"]), &["lists", "multi-label"]);
-    assert_fails(table("id,a,b\n1,1,0\n2,1,1"), &["line 3", "multi-label"]);
+    assert_fails(table("path,a,b\n1.png,1,0\n2.png,1,1"), &["line 3", "multi-label"]);
     let weights: String = (0..12).map(|row| format!("{row}.png,{}.5\n", 60 + row)).collect();
     assert_fails(table(&format!("path,kg\n{weights}")), &["measurements"]);
 }

@@ -241,26 +241,39 @@ fn fit_classifier(data: [&Arrays; 2], settings: Settings) -> Outcome {
     trainer.fit(data[0], data[1], |_| {}).unwrap()
 }
 
-/// Points round the corners of a cube, one corner for each of 512 classes. The best rule reads each
-/// axis's sign, and with this spread is right with a probability of 0.9772^9 = 0.81.
-fn corners(each: usize, seed: u64) -> Arrays {
+/// Points round the corners of a cube, one corner for each class. The best rule reads each axis, and
+/// gets it right with a probability of 0.9772.
+fn corners(axes: usize, count: usize, seed: u64) -> Arrays {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-    let points = Array2::from_shape_fn((512 * each, 9), |(row, axis)| {
-        let normal = (0..12).map(|_| rng.random::<f32>()).sum::<f32>() - 6.0;
-        ((row % 512) >> axis & 1) as f32 + 0.25 * normal
-    });
-    Arrays::new(points, (0..512 * each).map(|row| row % 512).collect(), 0..512).unwrap()
+    let mut normal = || (0..12).map(|_| rng.random::<f32>()).sum::<f32>() - 6.0;
+    let mut points = Array2::zeros((count, 40));
+    for (row, mut point) in points.outer_iter_mut().enumerate() {
+        // Noise that all 40 features share hides the corner from a rule that ignores the spread.
+        let shared = 0.5 * normal();
+        for (axis, value) in point.indexed_iter_mut() {
+            *value =
+                shared + if axis < axes { (row >> axis & 1) as f32 + 0.25 * normal() } else { 0.0 };
+        }
+    }
+    Arrays::new(points, (0..count).map(|row| row % (1 << axes)).collect(), 0..1 << axes).unwrap()
 }
 
 #[test]
-fn the_first_stage_fits_many_classes_and_keeps_to_a_time() {
-    let data = [&corners(20, 0), &corners(4, 1)];
-    let whole = fit_classifier(data, settings(1, 512));
-    assert!(whole.validation.accuracy() > 0.75, "{}", whole.validation.accuracy());
-    let hurried =
-        fit_classifier(data, Settings { time_budget: Some(Duration::ZERO), ..settings(1, 10240) });
-    assert!(hurried.history[0].flops < whole.history[0].flops / 20);
-    assert!(hurried.validation.accuracy() > 0.7, "{}", hurried.validation.accuracy());
+fn the_first_stage_fits_many_classes_nearly_as_well_as_can_be() {
+    let outcome = fit_classifier([&corners(9, 20480, 0), &corners(9, 4096, 1)], settings(1, 512));
+    let (accuracy, loss) = (outcome.validation.accuracy(), outcome.validation.loss());
+    // The class means come from 40 points each, and the covariance is shrunk. Guessing loses 6.2.
+    assert!(accuracy > 0.9772f32.powi(9) - 0.06 && loss < 1.3, "{accuracy}, {loss}");
+}
+
+#[test]
+fn the_first_stage_keeps_to_a_time() {
+    let data = [&corners(3, 10240, 0), &corners(3, 512, 1)];
+    let hurried = Settings { time_budget: Some(Duration::ZERO), ..settings(1, 512) };
+    let [whole, hurried] =
+        [settings(1, 512), hurried].map(|settings| fit_classifier(data, settings));
+    assert!(hurried.history[0].flops < whole.history[0].flops / 100);
+    assert!(whole.validation.accuracy() > 0.9 && !hurried.validation.is_at_chance());
 }
 
 #[test]

@@ -16,6 +16,9 @@ const DELIMITERS: [u8; 3] = *b",;\t";
 const HEADING_ROWS: usize = 20;
 const BYTE_LIMIT: u64 = 1 << 30;
 
+/// Finds the first row of data among the top rows, of which a heading has at least so many cells.
+type Sign<'a> = &'a dyn Fn(&[StringRecord], usize) -> Option<usize>;
+
 pub struct Sheet {
     text: String,
     /// The columns' numbers, from 1, where the table has no heading.
@@ -32,8 +35,8 @@ impl Sheet {
         let tops =
             DELIMITERS.map(|it| (it, Vec::from_iter(rows_of(&text, it).take(HEADING_ROWS + 1))));
         let filled = |row: &StringRecord| row.iter().filter(|cell| !cell.is_empty()).count();
-        // Each gives the first row of data, from the surest sign to the least sure.
-        let signs: [&dyn Fn(&[StringRecord], usize) -> Option<usize>; 4] = [
+        // From the surest to the least sure.
+        let signs: [Sign; 4] = [
             &|top, _| (top.first()?.len() == 2 && finder.is_at_hand(&top[0][0])).then_some(0),
             &|top, _| {
                 Some(1 + top.iter().position(|row| columns::known_headings(row, layout) >= 2)?)

@@ -1,28 +1,33 @@
-//! The classifier stage: logistic regression on features that are computed once.
+//! The classifier stage, on features that are computed once: logistic regression, or for many classes
+//! linear discriminant analysis.
 
-use ndarray::{Array1, Array2, ArrayView2, Axis};
+mod features;
+
+use ndarray::{Array1, ArrayView2, Axis};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 
+use self::features::Features;
 use super::objective::Objective;
-use crate::data::Batch;
 use crate::error::{Result, ensure, invalid};
 use crate::nn::{Layer, Linear, Module};
 use crate::optim::{Optimizer, Schedule};
-use crate::{Parameter, Runtime, Tensor};
+use crate::{Parameter, Runtime};
 
 /// The most memory for features. A larger data set is sampled.
 const FEATURE_BYTES: usize = 256 << 20;
 
-/// Features are centred and scaled to this mean squared length, so one rate suits every network.
-const SQUARED_LENGTH: f32 = 16.0;
 pub(super) const LEARNING_RATE: f32 = 1.0;
 /// The weight decay, times the number of images.
 const PENALTY: f32 = 1.0;
 const BATCH: usize = 128;
 const LEAST_STEPS: usize = 200;
 const LEAST_PASSES: usize = 10;
+/// With this many classes descent takes long to converge, and the closed form is as accurate.
+const MANY_CLASSES: usize = 128;
+/// The closed form's time grows as the cube of the number of features.
+const WIDEST_SOLVED: usize = 4096;
 
 /// How many images' features of this `width` are kept.
 pub(super) fn most_images(width: usize) -> usize {
@@ -47,14 +52,6 @@ pub(super) struct Probe<'a> {
     pub adds: bool,
 }
 
-/// Features, and what brings them to a standard length round zero.
-struct Features<'a> {
-    rows: ArrayView2<'a, f32>,
-    labels: &'a [usize],
-    mean: Array1<f32>,
-    scale: f32,
-}
-
 impl Probe<'_> {
     /// Fits `classifier`, and returns the loss of the last pass. `share_of_time` is asked before each
     /// step how much of the time is gone, and the fit hurries to end by then.
@@ -76,10 +73,15 @@ impl Probe<'_> {
         for parameter in layer.parameters() {
             parameter.set(ndarray::ArrayD::zeros(parameter.shape()))?;
         }
+        let is_solved =
+            !self.adds && classes >= MANY_CLASSES && width <= WIDEST_SOLVED && layer.bias.is_some();
         if !self.adds {
-            features.start_at_class_means(&layer)?;
+            features.choose_nearest_mean(&layer, is_solved.then_some(self.runtime))?;
         }
-        let loss = self.descend(&layer, classifier, &features, share_of_time)?;
+        let loss = match is_solved {
+            true => self.temper(&layer, &features, share_of_time)?,
+            false => self.descend(&layer, classifier, &features, share_of_time)?,
+        };
 
         let weight = (&layer.weight.value()?.view() * features.scale)
             .into_shape_with_order((width, classes));
@@ -96,6 +98,37 @@ impl Probe<'_> {
             set(bias, values)?;
         }
         set(&classifier.weight, weight.into_dyn()).map(|()| loss)
+    }
+
+    /// Scales the logits of `layer` for the least loss on a sample, adds the classes' frequencies, and
+    /// returns that loss.
+    fn temper(
+        &self,
+        layer: &Linear,
+        features: &Features,
+        share_of_time: impl Fn() -> Result<f64>,
+    ) -> Result<f32> {
+        let count = features.labels.len();
+        let batch = features.batch(&Vec::from_iter((0..count).step_by(count.div_ceil(2 * BATCH))));
+        let logits = layer.forward(self.runtime.infer().input(&batch.images))?.tensor()?;
+        let mut best = (f32::INFINITY, 1.0);
+        for factor in (-28..=4).map(|power| 2f32.powf(power as f32 / 2.0)) {
+            // It is asked only for a cancellation: this is all quick.
+            share_of_time()?;
+            let loss = self
+                .objective
+                .loss(self.runtime.infer().input(&logits).scale(factor)?, &batch)?
+                .item()?;
+            best = if loss < best.0 { (loss, factor) } else { best };
+        }
+        let (loss, factor) = best;
+        layer.weight.set(&layer.weight.value()?.view() * factor)?;
+        if let Some(bias) = &layer.bias {
+            // The frequencies weigh as they did against the logits before.
+            let priors = self.objective.log_priors(features.labels);
+            bias.set((&bias.value()?.view() + &Array1::from(priors)) * factor)?;
+        }
+        Ok(loss)
     }
 
     fn descend(
@@ -127,12 +160,10 @@ impl Probe<'_> {
                 if index == 0 {
                     (loss_sum, seen) = (0.0, 0);
                 }
-                let (tape, raw) = (self.runtime.train(), features.rows.select(Axis(0), members));
-                let labels = members.iter().map(|&member| features.labels[member]).collect();
-                let images = Tensor::from((&raw - &features.mean) * features.scale);
-                let batch = Batch { images, labels, targets: None };
+                let (tape, batch) = (self.runtime.train(), features.batch(members));
                 let mut logits = layer.forward(tape.input(&batch.images))?;
                 if self.adds {
+                    let raw = features.rows.select(Axis(0), members);
                     let known = classifier.forward(self.runtime.infer().input(raw))?.tensor()?;
                     logits = (logits + tape.input(known))?;
                 }
@@ -146,38 +177,5 @@ impl Probe<'_> {
             }
         }
         Ok((loss_sum / seen as f64) as f32)
-    }
-}
-
-impl<'a> Features<'a> {
-    fn new(rows: ArrayView2<'a, f32>, labels: &'a [usize], is_centred: bool) -> Self {
-        let mean = rows.sum_axis(Axis(0)) * (f32::from(is_centred) / labels.len() as f32);
-        let squares = rows.rows().into_iter().map(|row| (&row - &mean).mapv_into(|x| x * x).sum());
-        let squares: f64 = squares.map(f64::from).sum();
-        let scale = (SQUARED_LENGTH / (squares / labels.len() as f64).max(1e-12) as f32).sqrt();
-        Self { rows, labels, mean, scale }
-    }
-
-    /// Makes `layer` choose the class with the nearest mean. That is most of the way for a class with
-    /// few images, and all that a fit which is out of time can give.
-    fn start_at_class_means(&self, layer: &Linear) -> Result<()> {
-        let classes = layer.weight.shape()[1];
-        let (mut means, mut counts) =
-            (Array2::<f32>::zeros((classes, self.mean.len())), vec![0.0; classes]);
-        for (row, &label) in self.rows.rows().into_iter().zip(self.labels) {
-            means.row_mut(label).scaled_add(1.0, &row);
-            counts[label] += 1.0;
-        }
-        for (mut sum, &count) in means.rows_mut().into_iter().zip(&counts) {
-            sum.zip_mut_with(&self.mean, |sum, mean| {
-                *sum = (*sum - count * mean) * self.scale / count.max(1.0)
-            });
-        }
-        if let Some(bias) = &layer.bias {
-            bias.set(
-                means.map_axis(Axis(1), |mean| -0.5 * mean.iter().map(|x| x * x).sum::<f32>()),
-            )?;
-        }
-        layer.weight.set(means.reversed_axes())
     }
 }
