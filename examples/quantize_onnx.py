@@ -54,7 +54,7 @@ def feed(path: Path, preprocessing: dict[str, Any], channels: int) -> Feed:
     """One image, prepared as the model's metadata says. The graph normalises it."""
     image = opaque(ImageOps.exif_transpose(Image.open(path)), preprocessing)
     image = fitted(image, preprocessing).convert("L" if channels == 1 else "RGB")
-    pixels = (np.atleast_3d(image) / 255).astype(np.float32)
+    pixels = (np.atleast_3d(np.asarray(image)) / 255).astype(np.float32)
     return {"images": pixels[None].transpose(0, 3, 1, 2)}
 
 
