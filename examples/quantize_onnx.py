@@ -45,7 +45,10 @@ def fitted(image: Image.Image, preprocessing: dict[str, Any]) -> Image.Image:
     if fit == "pad":
         return ImageOps.pad(image, (columns, rows), method, (preprocessing["background"],) * 3)
     width, height = (int(side / preprocessing["crop_fraction"]) for side in (columns, rows))
-    image = ImageOps.cover(image, (width, height), method)
+    # As in timm, the side that overhangs is rounded down for a square, and else to the nearest.
+    whole = int if width == height else round
+    wide, high = image.width * height / image.height, image.height * width / image.width
+    image = image.resize((max(width, whole(wide)), max(height, whole(high))), method)
     left, top = round((image.width - columns) / 2), round((image.height - rows) / 2)
     return image.crop((left, top, left + columns, top + rows))
 
