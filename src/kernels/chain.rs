@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use super::convolution::{self, PackedFilter};
 use super::flat;
-use super::fusion::{Activation, Finish, Sink, Source};
+use super::fusion::{Activation, Epilogue, Sink, Source};
 use super::memory::Buffer;
 use super::parallel::{self, Disjoint, Split, by_image, pieces};
 use crate::geometry::{Connectivity, Geometry};
@@ -155,7 +155,7 @@ impl Task<'_> {
         };
         let sink = Sink::new(to, geometry.out_channels)
             .adding(residual)
-            .finishing(Finish::Activate(*activation));
+            .with_epilogue(Epilogue::Activate(*activation));
         convolution::forward(
             &geometry,
             &Source::plain(&input[..geometry.input_len()], geometry.in_channels),

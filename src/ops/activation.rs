@@ -1,8 +1,8 @@
-use super::unit::Unit;
+use super::unit::FusedConv;
 use crate::Var;
 use crate::error::Result;
 use crate::kernels::Activation;
-use crate::tape::{Described, Detail, Job, Pass};
+use crate::tape::{Described, Detail, LaunchCost, Pass};
 
 impl Activation {
     /// Its name in the ledger, and its FLOPs an element, forward and backward.
@@ -19,7 +19,7 @@ impl Activation {
     }
 
     /// Adds one of its passes over `len` elements to `job`.
-    pub(super) fn join(self, job: Job, pass: Pass, len: usize) -> Job {
+    pub(super) fn join(self, job: LaunchCost, pass: Pass, len: usize) -> LaunchCost {
         let Some((op, forward, backward)) = self.account() else { return job };
         job.with(op, pass, len as u64 * if pass == Pass::Forward { forward } else { backward })
     }
@@ -38,7 +38,7 @@ impl Var {
     /// Applies `activation` to each element.
     pub fn activate(self, activation: Activation) -> Result<Var> {
         let Some((op, ..)) = activation.account() else { return Ok(self) };
-        let (mut unit, _) = Unit::extending(&self, |_| true)?;
+        let (mut unit, _) = FusedConv::extending(&self, |_| true)?;
         unit.activation = activation;
         self.tape().defer(self.site().clone(), unit).described(op, [&self], || Detail::None)
     }

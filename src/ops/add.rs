@@ -1,11 +1,11 @@
 use super::broadcast::{Spread, common_shape};
 use super::operator;
-use super::unit::Unit;
+use super::unit::FusedConv;
 use crate::error::Result;
 use crate::kernels::Simd;
 use crate::kernels::elementwise::{self, Join, Operands};
 use crate::kernels::fusion::{Sink, Source};
-use crate::tape::{Described, Detail, Job, Pass};
+use crate::tape::{Described, Detail, LaunchCost, Pass};
 use crate::{Var, cost};
 
 operator!(Add, add, add);
@@ -19,7 +19,8 @@ fn subtract(a: Var, b: Var) -> Result<Var> {
     let (tape, site, (first, a_node), (second, b_node)) =
         (a.tape(), a.site().clone(), a.plain()?, b.plain()?);
     let len = site.len();
-    let job = move |pass, tensors| Job::new("subtract", pass, cost::elementwise(len, 1, tensors));
+    let job =
+        move |pass, tensors| LaunchCost::new("subtract", pass, cost::elementwise(len, 1, tensors));
     let difference = tape.compute(&site, job(Pass::Forward, 3), |simd, to| {
         elementwise::map(simd, to, [first.as_slice(), second.as_slice()], |[a, b]| a - b);
     })?;
@@ -40,7 +41,8 @@ fn add(a: Var, b: Var) -> Result<Var> {
     }
     let (a, b) = (a.reshape(&shape)?, b.reshape(&shape)?);
     for (branch, residual) in [(&a, &b), (&b, &a)] {
-        let accepts = |unit: &Unit| unit.folds() && unit.ends_linear() && residual.is_constant();
+        let accepts =
+            |unit: &FusedConv| unit.folds() && unit.ends_linear() && residual.is_constant();
         if let Some(mut unit) = branch.take_deferred(accepts) {
             unit.residual = Some(residual.operand()?);
             return branch.tape().defer(branch.site().clone(), unit).described(
@@ -51,7 +53,7 @@ fn add(a: Var, b: Var) -> Result<Var> {
         }
     }
     let (tape, site, first, second) = (a.tape(), a.site().clone(), a.operand()?, b.operand()?);
-    let job = Job::new("add", Pass::Forward, cost::elementwise(site.len(), 1, 3));
+    let job = LaunchCost::new("add", Pass::Forward, cost::elementwise(site.len(), 1, 3));
     let sum = tape.compute(&site, job, |simd, to| {
         join(simd, first.value.source(), Join::Add, second.value.source(), to)
     })?;

@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::geometry::{Geometry, Window};
 use crate::kernels::convolution::{self, InputGrad, PackedFilter};
 use crate::kernels::fusion::Sink;
-use crate::tape::{Described, Detail, Job, Pass};
+use crate::tape::{Described, Detail, LaunchCost, Pass};
 use crate::{Var, cost};
 
 impl Var {
@@ -17,7 +17,7 @@ impl Var {
         let (tape, input, site) =
             (self.tape(), self.operand()?, self.site().with_shape(&geometry.output_shape()));
         let mut filter = tape.alloc(&geometry.filter_shape())?;
-        let job = move |pass| Job::new("avg_pool2d", pass, cost::average_pool(&geometry));
+        let job = move |pass| LaunchCost::new("avg_pool2d", pass, cost::average_pool(&geometry));
         let output = tape.compute(&site, job(Pass::Forward), |simd, output| {
             filter.as_mut_slice().fill((geometry.taps() as f32).recip());
             let packed = PackedFilter::new(simd, &geometry, filter.as_slice(), None, None);

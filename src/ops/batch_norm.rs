@@ -1,7 +1,7 @@
-use super::unit::Unit;
+use super::unit::FusedConv;
 use crate::error::{Result, ensure};
 use crate::kernels::Activation;
-use crate::kernels::fusion::{NormGradient, Pending, PerChannel, Sums};
+use crate::kernels::fusion::{AffineActivation, NormGradient, PerChannel, Sums};
 use crate::kernels::update::flushed;
 use crate::tape::{Described, Detail, Operand, Site, Snapshot, channels};
 use crate::{Init, Mode, Parameter, Role, Var, cost};
@@ -31,7 +31,7 @@ impl RunningStatistics {
     }
 }
 
-/// The batch norm of a [`Unit`].
+/// The batch norm of a [`FusedConv`].
 pub(super) struct Norm {
     pub scale: Operand,
     pub shift: Operand,
@@ -62,7 +62,7 @@ impl Var {
         let norm = Norm::new(&self, scale, shift, statistics);
         let norm = norm
             .map_err(|error| error.within(if layer.is_empty() { "batch_norm" } else { layer }))?;
-        let (mut unit, is_fused) = Unit::extending(&self, |unit| unit.norm.is_none())?;
+        let (mut unit, is_fused) = FusedConv::extending(&self, |unit| unit.norm.is_none())?;
         unit.norm = Some(norm);
         let site =
             if is_fused { self.site().clone() } else { scale.site().with_shape(self.shape()) };
@@ -127,7 +127,7 @@ impl Norm {
     }
 
     /// The pending work and each channel's inverse deviation, from the running statistics.
-    pub fn on_running_statistics(&self, activation: Activation) -> (Pending, Vec<f32>) {
+    pub fn on_running_statistics(&self, activation: Activation) -> (AffineActivation, Vec<f32>) {
         let [mean, variance] = [0, 1].map(|index| {
             self.running[index].value.as_ref().map_or(&[][..], |value| value.as_slice())
         });
@@ -140,7 +140,7 @@ impl Norm {
         moments: &Sums,
         site: &Site,
         activation: Activation,
-    ) -> (Pending, Vec<f32>) {
+    ) -> (AffineActivation, Vec<f32>) {
         let count = positions(site) as f64;
         let share = count.recip();
         let mean = PerChannel::from_fn(moments.first.len(), |c| (moments.first[c] * share) as f32);
@@ -162,7 +162,7 @@ impl Norm {
         mean: PerChannel,
         variance: &[f32],
         activation: Activation,
-    ) -> (Pending, Vec<f32>) {
+    ) -> (AffineActivation, Vec<f32>) {
         let [gamma, beta] =
             [&self.scale, &self.shift].map(|operand| operand.value.buffer.as_slice());
         let inverse: Vec<f32> =
@@ -171,7 +171,7 @@ impl Norm {
         let shift = PerChannel::from_fn(inverse.len(), |c| {
             (f64::from(beta[c]) - f64::from(scale[c]) * f64::from(mean[c])) as f32
         });
-        (Pending { scale, shift, mean, activation }, inverse)
+        (AffineActivation { scale, shift, mean, activation }, inverse)
     }
 }
 
@@ -197,7 +197,7 @@ pub(super) fn backward_flops(site: &Site, uses_batch: bool) -> u64 {
 
 /// The gradient of a norm on the batch's statistics, from the sums over `len` elements.
 pub(super) fn gradient(
-    pending: &Pending,
+    pending: &AffineActivation,
     inverse_deviation: &[f32],
     sums: &Sums,
     len: usize,

@@ -1,6 +1,6 @@
 use crate::error::Result;
 use crate::kernels::{elementwise, loss, reduce};
-use crate::tape::{Described, Detail, Job, Pass};
+use crate::tape::{Described, Detail, LaunchCost, Pass};
 use crate::{Var, cost};
 
 const OP: &str = "binary_cross_entropy";
@@ -14,7 +14,7 @@ impl Var {
         let mut losses = tape.alloc(self.shape())?;
         let output = tape.compute(
             &site,
-            Job::new(OP, Pass::Forward, cost::elementwise(len, 8, 2)),
+            LaunchCost::new(OP, Pass::Forward, cost::elementwise(len, 8, 2)),
             |simd, output| {
                 loss::binary_cross_entropy(
                     simd,
@@ -30,7 +30,7 @@ impl Var {
             let factor = || gradient.as_slice()[0] * share;
             sweep.compute(
                 0,
-                Job::new(OP, Pass::Backward, cost::elementwise(len, 5, 3)),
+                LaunchCost::new(OP, Pass::Backward, cost::elementwise(len, 5, 3)),
                 |simd, to| {
                     loss::binary_cross_entropy_grad(
                         simd,
@@ -42,7 +42,7 @@ impl Var {
             )?;
             sweep.compute(
                 1,
-                Job::new(OP, Pass::Backward, cost::elementwise(len, 1, 2)),
+                LaunchCost::new(OP, Pass::Backward, cost::elementwise(len, 1, 2)),
                 |simd, to| {
                     elementwise::scale(simd, logits.as_slice(), -factor(), to);
                 },

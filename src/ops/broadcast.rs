@@ -4,7 +4,7 @@ use crate::error::{Result, ensure};
 use crate::geometry::element_count;
 use crate::kernels::Simd;
 use crate::kernels::flat::Axes;
-use crate::tape::{Backward, Described, Detail, Job, Pass};
+use crate::tape::{Backward, Described, Detail, LaunchCost, Pass};
 use crate::{Tensor, Var, cost};
 
 /// The shape that both broadcast to, by NumPy's rule.
@@ -66,7 +66,11 @@ impl Spread {
     pub fn multiply(self) -> Result<Var> {
         let axes = self.axes;
         let job = move |flops| {
-            Job::new("multiply", Pass::Backward, cost::elementwise(axes.full_len(), flops, 2))
+            LaunchCost::new(
+                "multiply",
+                Pass::Backward,
+                cost::elementwise(axes.full_len(), flops, 2),
+            )
         };
         self.join("multiply", Axes::multiply, |[full, short]| {
             move |gradient: Tensor, sweep: &mut Backward| {
@@ -90,7 +94,8 @@ impl Spread {
         let Self { full, short, axes } = self;
         let (tape, site) = (full.tape(), full.site().clone());
         let ((a, a_node), (b, b_node)) = (full.plain()?, short.plain()?);
-        let job = Job::new(op, Pass::Forward, cost::elementwise(site.len(), 1, 2)).moving(b.len());
+        let job =
+            LaunchCost::new(op, Pass::Forward, cost::elementwise(site.len(), 1, 2)).moving(b.len());
         let output = tape
             .compute(&site, job, |simd, to| forward(axes, simd, a.as_slice(), b.as_slice(), to))?;
         let rule = backward([a, b]);
@@ -103,7 +108,7 @@ impl Spread {
 
 /// Gives `input`, which was repeated, the sums of `gradient`.
 fn sum_back(axes: Axes, input: usize, gradient: &Tensor, sweep: &mut Backward) -> Result<()> {
-    sweep.compute(input, Job::new("broadcast", Pass::Backward, axes.cost()), |simd, to| {
+    sweep.compute(input, LaunchCost::new("broadcast", Pass::Backward, axes.cost()), |simd, to| {
         axes.sum(simd, gradient.as_slice(), 1.0, to);
     })
 }
@@ -131,7 +136,7 @@ impl Var {
         let cost = cost::Cost { flops: 0, ..axes.cost() };
         let output = self.tape().compute(
             &site,
-            Job::new("broadcast", Pass::Forward, cost),
+            LaunchCost::new("broadcast", Pass::Forward, cost),
             |simd, to| {
                 axes.repeat(simd, input.as_slice(), 1.0, to);
             },

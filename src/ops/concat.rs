@@ -1,6 +1,6 @@
 use crate::error::{Result, ensure, invalid};
 use crate::kernels::columns::{Columns, join};
-use crate::tape::{Described, Detail, Job, Pass};
+use crate::tape::{Described, Detail, LaunchCost, Pass};
 use crate::{Var, cost};
 
 impl Var {
@@ -22,8 +22,9 @@ impl Var {
             parts.iter().map(Var::plain).collect::<Result<_>>()?;
         let (total, rows) = (widths.iter().sum(), leading.iter().product::<usize>());
         let site = first.site().with_shape(&[leading, &[total]].concat());
-        let job =
-            move |pass, width| Job::new("concat", pass, cost::elementwise(rows * width, 0, 2));
+        let job = move |pass, width| {
+            LaunchCost::new("concat", pass, cost::elementwise(rows * width, 0, 2))
+        };
         let output = first.tape().compute(&site, job(Pass::Forward, total), |simd, to| {
             let whole = inputs.iter().zip(&widths).map(|(input, &pitch)| Columns {
                 values: input.as_slice(),

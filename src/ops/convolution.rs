@@ -1,11 +1,11 @@
-use super::unit::Unit;
+use super::unit::FusedConv;
 use crate::error::{Result, ensure, invalid};
 use crate::geometry::{Connectivity, Geometry, Window};
 use crate::kernels::fusion::PerChannel;
-use crate::tape::{Described, Detail, Job, Operand, Pass, Site};
+use crate::tape::{Described, Detail, LaunchCost, Operand, Pass, Site};
 use crate::{Var, cost};
 
-/// The convolution of a [`Unit`].
+/// The convolution of a [`FusedConv`].
 pub(super) struct Filter {
     op: &'static str,
     pub geometry: Geometry,
@@ -22,16 +22,16 @@ impl Filter {
         self.bias.as_ref().map(|bias| PerChannel::from_slice(bias.value.buffer.as_slice()))
     }
 
-    pub fn forward_job(&self) -> Job {
-        let job = Job::new(self.op, Pass::Forward, cost::convolution(&self.geometry));
+    pub fn forward_job(&self) -> LaunchCost {
+        let job = LaunchCost::new(self.op, Pass::Forward, cost::convolution(&self.geometry));
         match self.bias {
             Some(_) => job.with("bias", Pass::Forward, self.geometry.output_len() as u64),
             None => job,
         }
     }
 
-    pub fn backward_job(&self, wants_input: bool, wants_filter: bool) -> Job {
-        let (geometry, mut job) = (&self.geometry, Job::default());
+    pub fn backward_job(&self, wants_input: bool, wants_filter: bool) -> LaunchCost {
+        let (geometry, mut job) = (&self.geometry, LaunchCost::default());
         for (wanted, pass) in
             [(wants_input, Pass::BackpropInput), (wants_filter, Pass::BackpropFilter)]
         {
@@ -123,7 +123,7 @@ impl Var {
         let (filter, shape) =
             planned.map_err(|error| error.within(if layer.is_empty() { op } else { &layer }))?;
         let geometry = filter.geometry;
-        let mut unit = Unit::convolving(&self)?;
+        let mut unit = FusedConv::convolving(&self)?;
         unit.filter = Some(filter);
         self.tape().defer(Site { layer, shape: shape.into() }, unit).described(
             op,

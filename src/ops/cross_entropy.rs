@@ -1,6 +1,6 @@
 use crate::error::{Result, ensure, invalid};
 use crate::kernels::loss::{SoftmaxLoss, Summary, Targets};
-use crate::tape::{Described, Detail, Job, Pass};
+use crate::tape::{Described, Detail, LaunchCost, Pass};
 use crate::{Tensor, Var, cost};
 
 /// Softmax cross-entropy of `[batch, classes]` logits, averaged over the batch as PyTorch does.
@@ -105,14 +105,15 @@ impl CrossEntropy {
         let tensors = 1 + usize::from(matches!(targets, Targets::Shares(_)));
         let class_weights = self.class_weights.clone().unwrap_or_else(|| vec![1.0; classes]);
         let saved = Saved { logits: input, targets, class_weights, smoothing: self.smoothing };
-        let job = Job::new("cross_entropy", Pass::Forward, cost::elementwise(len, 6, tensors));
+        let job =
+            LaunchCost::new("cross_entropy", Pass::Forward, cost::elementwise(len, 6, tensors));
         let output = tape.compute(&site, job, |simd, output| {
             let sum = saved.kernel().forward(simd, summaries.as_mut_slice().as_chunks_mut().0);
             output[0] = (sum / f64::from(divisor)) as f32;
         })?;
         tape.record(site, output, &[node], move |gradient, sweep| {
             let (gradient, cost) = (sweep.plain(gradient)?, cost::elementwise(len, 3, tensors + 1));
-            sweep.compute(0, Job::new("cross_entropy", Pass::Backward, cost), |simd, to| {
+            sweep.compute(0, LaunchCost::new("cross_entropy", Pass::Backward, cost), |simd, to| {
                 let factor = gradient.as_slice()[0] / divisor;
                 saved.kernel().backward(simd, summaries.as_slice().as_chunks().0, factor, to);
             })

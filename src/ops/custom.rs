@@ -2,7 +2,7 @@ use ndarray::{ArrayViewD, ArrayViewMutD};
 
 use crate::cost::Cost;
 use crate::error::{Result, invalid};
-use crate::tape::{Described, Detail, Job, Pass};
+use crate::tape::{Described, Detail, LaunchCost, Pass};
 use crate::{Tensor, Var};
 
 /// An op of your own, on plain arrays. Run it with [`Var::apply`].
@@ -75,7 +75,7 @@ impl Var {
         let checked = inputs.iter().try_for_each(|input| first.shares_tape_with(input));
         let shape = first.blame(op.name(), checked.and_then(|()| op.output_shape(&shapes)))?;
         let [forward, backward] = [Pass::Forward, Pass::Backward]
-            .map(|pass| Job::new(op.name(), pass, op.cost(pass, &shapes)));
+            .map(|pass| LaunchCost::new(op.name(), pass, op.cost(pass, &shapes)));
         let (name, vars) = (op.name(), inputs);
         let (inputs, nodes): (Vec<Tensor>, Vec<_>) =
             inputs.iter().map(Var::plain).collect::<Result<_>>()?;

@@ -1,8 +1,10 @@
 use crate::error::Result;
 use crate::geometry::{Geometry, Window};
-use crate::kernels::fusion::{Pending, Sink};
-use crate::kernels::max_pool::{self, Argmax, Contest};
-use crate::tape::{Described, Detail, Gradient, Job, Operand, Pass, Through, Value};
+use crate::kernels::fusion::{AffineActivation, Sink};
+use crate::kernels::max_pool::{self, Argmax, MaxPoolOptions};
+use crate::tape::{
+    ActivationBackward, Described, Detail, Gradient, LaunchCost, Operand, Pass, Value,
+};
 use crate::{Var, cost};
 
 impl Var {
@@ -18,7 +20,8 @@ impl Var {
         let mut offsets =
             input.node.map(|_| tape.alloc(&[max_pool::offsets_len(&geometry)])).transpose()?;
         let index_bytes = input.node.map_or(0, |_| max_pool::offset_bytes(&geometry));
-        let job = Job::new("max_pool2d", Pass::Forward, cost::max_pool(&geometry, index_bytes));
+        let job =
+            LaunchCost::new("max_pool2d", Pass::Forward, cost::max_pool(&geometry, index_bytes));
         let passed = input
             .value
             .pending
@@ -33,21 +36,21 @@ impl Var {
                 .as_mut()
                 .map_or(Argmax::None, |offsets| Argmax::Offsets(offsets.as_mut_slice()));
             let signs = pending.as_ref().map(|pending| &pending.scale);
-            let contest = Contest { propagates_nans: true, signs };
-            max_pool::forward(simd, &geometry, &pooled.source(), contest, output, argmax);
+            let options = MaxPoolOptions { propagates_nans: true, signs };
+            max_pool::forward(simd, &geometry, &pooled.source(), options, output, argmax);
         })?;
         let value = Value { pending: pending.clone(), ..output.clone().into() };
-        let through = pending.clone().map(|pending| Through { pending, buffer: output });
+        let through = pending.clone().map(|pending| ActivationBackward { pending, buffer: output });
         let node =
             tape.record_through(&site, &[input.node], through, move |mut gradient, sweep| {
                 // The sums over the winners are those over all the input, whose other gradients are zero.
                 let sums = gradient
                     .sums
                     .take()
-                    .filter(|_| pending.is_some_and(|pending| sweep.alone_finishes(0, &pending)));
+                    .filter(|_| pending.is_some_and(|pending| sweep.is_sole_consumer(0, &pending)));
                 let (gradient, offsets) =
                     (sweep.plain(gradient)?, offsets.expect("saved for a gradient"));
-                let job = Job::new(
+                let job = LaunchCost::new(
                     "max_pool2d",
                     Pass::ArgmaxGrad,
                     cost::argmax_grad(&geometry, index_bytes),
@@ -83,6 +86,6 @@ impl Var {
 /// Whether the work can stay pending on the pool's smaller output. It keeps or reverses each channel's
 /// order, and where it makes values tie their gradient is zero. Taking a gradient through it twice
 /// does no harm.
-fn commutes(pending: &Pending) -> bool {
+fn commutes(pending: &AffineActivation) -> bool {
     pending.activation.only_clamps() && pending.scale.iter().all(|scale| scale.is_normal())
 }

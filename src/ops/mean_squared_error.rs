@@ -1,6 +1,6 @@
 use crate::error::{Result, ensure};
 use crate::kernels::{elementwise, reduce};
-use crate::tape::{Described, Detail, Job, Pass};
+use crate::tape::{Described, Detail, LaunchCost, Pass};
 use crate::{Var, cost};
 
 const OP: &str = "mean_squared_error";
@@ -14,7 +14,7 @@ impl Var {
         let mut errors = tape.alloc(self.shape())?;
         let output = tape.compute(
             &site,
-            Job::new(OP, Pass::Forward, cost::elementwise(len, 3, 3)),
+            LaunchCost::new(OP, Pass::Forward, cost::elementwise(len, 3, 3)),
             |simd, output| {
                 elementwise::map(
                     simd,
@@ -31,7 +31,7 @@ impl Var {
             [2.0, -2.0].into_iter().enumerate().try_for_each(|(input, slope)| {
                 sweep.compute(
                     input,
-                    Job::new(OP, Pass::Backward, cost::elementwise(len, 1, 2)),
+                    LaunchCost::new(OP, Pass::Backward, cost::elementwise(len, 1, 2)),
                     |simd, to| {
                         let factor = slope * gradient.as_slice()[0] / len as f32;
                         elementwise::scale(simd, errors.as_slice(), factor, to);

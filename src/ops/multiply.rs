@@ -4,7 +4,7 @@ use super::operator;
 use crate::error::Result;
 use crate::kernels::elementwise::{self, Join, Operands};
 use crate::kernels::reduce::image_sums;
-use crate::tape::{Described, Detail, Gradient, Job, Pass, Value};
+use crate::tape::{Described, Detail, Gradient, LaunchCost, Pass, Value};
 use crate::{Var, cost};
 
 operator!(Mul, mul, multiply);
@@ -30,14 +30,19 @@ fn multiply(a: Var, b: Var) -> Result<Var> {
     let (a, b) = (a.reshape(&shape)?, b.reshape(&shape)?);
     let (tape, site, first, second) = (a.tape(), a.site().clone(), a.operand()?, b.operand()?);
     let cost = cost::elementwise(site.len(), 1, 3);
-    let product = tape.compute(&site, Job::new("multiply", Pass::Forward, cost), |simd, to| {
-        join(simd, first.value.source(), Join::Multiply, second.value.source(), to);
-    })?;
+    let product =
+        tape.compute(&site, LaunchCost::new("multiply", Pass::Forward, cost), |simd, to| {
+            join(simd, first.value.source(), Join::Multiply, second.value.source(), to);
+        })?;
     tape.record(site, product, &[first.node, second.node], move |gradient, sweep| {
         for (input, other) in [second.value, first.value].iter().enumerate() {
-            sweep.compute(input, Job::new("multiply", Pass::Backward, cost), |simd, to| {
-                join(simd, gradient.source(&shape), Join::Multiply, other.source(), to);
-            })?;
+            sweep.compute(
+                input,
+                LaunchCost::new("multiply", Pass::Backward, cost),
+                |simd, to| {
+                    join(simd, gradient.source(&shape), Join::Multiply, other.source(), to);
+                },
+            )?;
         }
         Ok(())
     })
@@ -53,7 +58,7 @@ fn gated(input: Var, factors: Var) -> Result<Var> {
         Some(_) => tape.plain(&site, &operand.value)?.into(),
     };
     let (mut value, len) = (Value { gate: Some(gate.clone()), ..ungated.clone() }, site.len());
-    let job = |pass, tensors| Job::new("multiply", pass, cost::elementwise(len, 1, tensors));
+    let job = |pass, tensors| LaunchCost::new("multiply", pass, cost::elementwise(len, 1, tensors));
     if tape.fuses() {
         tape.launch(&site, job(Pass::Forward, 0), |_| ())?;
     } else {
@@ -64,7 +69,7 @@ fn gated(input: Var, factors: Var) -> Result<Var> {
         let plain = Gradient::from(buffer);
         sweep.compute(
             1,
-            Job::new("multiply", Pass::Backward, cost::elementwise(len, 2, 2)),
+            LaunchCost::new("multiply", Pass::Backward, cost::elementwise(len, 2, 2)),
             |simd, to| {
                 image_sums(
                     simd,
@@ -77,7 +82,7 @@ fn gated(input: Var, factors: Var) -> Result<Var> {
         if sweep.wants(0) {
             sweep.tape.launch(
                 sweep.site,
-                Job::new("multiply", Pass::Backward, cost::elementwise(len, 1, 0)),
+                LaunchCost::new("multiply", Pass::Backward, cost::elementwise(len, 1, 0)),
                 |_| (),
             )?;
         }
@@ -104,13 +109,13 @@ impl Var {
         let ((input, node), site) = (self.plain()?, self.site().clone());
         let cost = cost::elementwise(site.len(), 1, 2);
         let output =
-            self.tape().compute(&site, Job::new(op, Pass::Forward, cost), |simd, to| {
+            self.tape().compute(&site, LaunchCost::new(op, Pass::Forward, cost), |simd, to| {
                 kernel(simd, input.as_slice(), to)
             })?;
         self.tape()
             .record(site, output, &[node], move |gradient, sweep| {
                 let gradient = sweep.plain(gradient)?;
-                sweep.compute(0, Job::new(op, Pass::Backward, cost), |simd, to| {
+                sweep.compute(0, LaunchCost::new(op, Pass::Backward, cost), |simd, to| {
                     kernel(simd, gradient.as_slice(), to)
                 })
             })

@@ -1,12 +1,12 @@
 use std::ops::Range;
 
-use super::unit::Unit;
+use super::unit::FusedConv;
 use crate::Var;
 use crate::cost::{self, Cost};
 use crate::error::{Result, ensure};
 use crate::kernels::flat::Axes;
 use crate::kernels::{elementwise, reduce};
-use crate::tape::{Described, Detail, Gradient, Job, Pass};
+use crate::tape::{Described, Detail, Gradient, LaunchCost, Pass};
 
 impl Axes {
     /// The cost of summing the middle axis.
@@ -64,7 +64,7 @@ impl Var {
             reduced == (1..shape.len().max(1) - 1) && axes.inner > 0 && axes.count > 0;
         // One channel would leave most lanes of that reading idle.
         let reads_pending = is_per_image && axes.inner > 1;
-        let row_sums = reads_pending.then(|| Unit::ask_for_row_sums(&self));
+        let row_sums = reads_pending.then(|| FusedConv::ask_for_row_sums(&self));
         let (tape, mut input) = (self.tape(), self.operand()?);
         let mut cost = axes.cost();
         if let Some(sums) = row_sums.and_then(|sums| sums.take()) {
@@ -73,22 +73,27 @@ impl Var {
         } else if !reads_pending {
             input.value = self.plain()?.0.into();
         }
-        let output = tape.compute(&site, Job::new(op, Pass::Forward, cost), |simd, to| {
-            if reads_pending {
-                reduce::image_sums(simd, input.value.source().into(), scale, to);
-            } else {
-                axes.sum(simd, input.value.buffer.as_slice(), scale, to);
-            }
-        })?;
+        let output =
+            tape.compute(&site, LaunchCost::new(op, Pass::Forward, cost), |simd, to| {
+                if reads_pending {
+                    reduce::image_sums(simd, input.value.source().into(), scale, to);
+                } else {
+                    axes.sum(simd, input.value.buffer.as_slice(), scale, to);
+                }
+            })?;
         tape.record(site, output, &[input.node], move |gradient, sweep| {
             let gradient = sweep.plain(gradient)?;
             if !(is_per_image && sweep.tape.fuses()) {
-                return sweep.compute(0, Job::new(op, Pass::Backward, axes.cost()), |simd, to| {
-                    axes.repeat(simd, gradient.as_slice(), scale, to);
-                });
+                return sweep.compute(
+                    0,
+                    LaunchCost::new(op, Pass::Backward, axes.cost()),
+                    |simd, to| {
+                        axes.repeat(simd, gradient.as_slice(), scale, to);
+                    },
+                );
             }
             let cost = Cost { flops: axes.cost().flops, ..cost::elementwise(gradient.len(), 0, 2) };
-            let job = Job::new(op, Pass::Backward, cost);
+            let job = LaunchCost::new(op, Pass::Backward, cost);
             let scaled = sweep.tape.compute(sweep.site, job, |simd, to| {
                 elementwise::scale(simd, gradient.as_slice(), scale, to);
             })?;

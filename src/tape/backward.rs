@@ -4,17 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::value::per_image;
-use super::{Gradients, Job, Parameter, Pass, Site, Tape, channels};
+use super::{Gradients, LaunchCost, Parameter, Pass, Site, Tape, channels};
 use crate::error::{Error, Result, invalid};
 use crate::kernels::elementwise::transfer;
-use crate::kernels::fusion::{Finish, Pending, Sink, Source, Sums};
+use crate::kernels::fusion::{AffineActivation, Epilogue, Sink, Source, Sums};
 use crate::kernels::{Activation, Simd};
 use crate::{Tensor, cost};
 
 pub(super) struct Node {
     pub site: Site,
     pub inputs: Vec<Option<usize>>,
-    pub through: Option<Through>,
+    pub through: Option<ActivationBackward>,
     pub rule: Rule,
 }
 
@@ -28,14 +28,14 @@ type OpRule = dyn FnOnce(Gradient, &mut Backward) -> Result<()>;
 /// The activation at the end of an op, on the buffer before it. The last kernel to add to the op's
 /// gradient takes it back through this as it stores, and sums what a batch norm needs.
 #[derive(Clone)]
-pub(crate) struct Through {
-    pub pending: Arc<Pending>,
+pub(crate) struct ActivationBackward {
+    pub pending: Arc<AffineActivation>,
     pub buffer: Tensor,
 }
 
-impl Through {
-    fn finish(&self) -> Finish<'_> {
-        Finish::Gradient(&self.pending, self.buffer.as_slice())
+impl ActivationBackward {
+    fn finish(&self) -> Epilogue<'_> {
+        Epilogue::Gradient(&self.pending, self.buffer.as_slice())
     }
 }
 
@@ -46,7 +46,7 @@ pub(crate) struct Gradient {
     pub buffer: Option<Tensor>,
     pub gate: Option<Tensor>,
     pub offset: Option<Tensor>,
-    /// Present once the buffer has been taken [`Through`] the op's activation.
+    /// Present once the buffer has been taken [`ActivationBackward`] the op's activation.
     pub sums: Option<Sums>,
 }
 
@@ -109,8 +109,8 @@ impl Backward<'_> {
     pub fn take_through(
         &self,
         gradient: Gradient,
-        through: &Through,
-        job: Job,
+        through: &ActivationBackward,
+        job: LaunchCost,
     ) -> Result<(Tensor, Sums)> {
         let Site { shape, .. } = self.site;
         let is_unchanged = through.pending.activation == Activation::Identity;
@@ -122,7 +122,7 @@ impl Backward<'_> {
                 Some(_) => Sink::discard(result.len(), channels(shape)),
                 None => Sink::new(result.as_mut_slice(), channels(shape)),
             };
-            transfer(simd, gradient.source(shape).into(), sink.finishing(through.finish()))
+            transfer(simd, gradient.source(shape).into(), sink.with_epilogue(through.finish()))
         })?;
         Ok((result, sums))
     }
@@ -143,7 +143,7 @@ impl Backward<'_> {
     pub fn compute(
         &mut self,
         input: usize,
-        job: Job,
+        job: LaunchCost,
         kernel: impl FnOnce(Simd, &mut [f32]),
     ) -> Result<()> {
         let Some(mut gradient) = self.alloc(input)? else { return Ok(()) };
@@ -172,7 +172,7 @@ impl Backward<'_> {
             Ok(sum) => *awaited = Awaited { gradient: Some(sum), readers: awaited.readers - 1 },
             Err((addend, other)) => {
                 awaited.gradient = Some(addend);
-                let job = Job::new(
+                let job = LaunchCost::new(
                     "accumulate",
                     Pass::Backward,
                     cost::elementwise(self.nodes[node].site.len(), 0, 2),
@@ -190,7 +190,7 @@ impl Backward<'_> {
     pub fn sink_into(
         &mut self,
         input: usize,
-        job: Job,
+        job: LaunchCost,
         kernel: impl FnOnce(Simd, Option<Sink>) -> Sums,
     ) -> Result<()> {
         let Some(id) = self.inputs[input] else {
@@ -215,7 +215,7 @@ impl Backward<'_> {
                 Some(
                     through
                         .into_iter()
-                        .fold(sink, |sink, through| sink.finishing(through.finish())),
+                        .fold(sink, |sink, through| sink.with_epilogue(through.finish())),
                 ),
             )
         })?;
@@ -224,7 +224,7 @@ impl Backward<'_> {
     }
 
     /// Whether this op gives `input` all of its gradient, which is then to go through `pending`.
-    pub fn alone_finishes(&self, input: usize, pending: &Arc<Pending>) -> bool {
+    pub fn is_sole_consumer(&self, input: usize, pending: &Arc<AffineActivation>) -> bool {
         self.would_finish(input)
             && self.inputs[input].is_some_and(|id| {
                 let through = self.nodes[id].through.as_ref();

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use super::backward::{Finished, sweep_into};
 use super::runtime::Engine;
-use super::{Job, Parameter, Pass, Runtime, Site, Var};
+use super::{LaunchCost, Parameter, Pass, Runtime, Site, Var};
 use crate::error::{Result, ensure, invalid};
 use crate::kernels::{Simd, elementwise, reduce};
 use crate::{Tensor, cost};
@@ -117,12 +117,16 @@ impl Gradients {
     }
 
     /// A sweep over `tensors` tensors the size of all the parameters' gradients.
-    pub(crate) fn job(&self, op: &'static str, tensors: usize) -> Job {
+    pub(crate) fn job(&self, op: &'static str, tensors: usize) -> LaunchCost {
         let len = self.learned().map(|(_, gradient)| gradient.len()).sum();
-        Job::new(op, Pass::Update, cost::elementwise(len, 0, tensors))
+        LaunchCost::new(op, Pass::Update, cost::elementwise(len, 0, tensors))
     }
 
-    pub(crate) fn launch<R: Default>(&self, job: Job, kernel: impl FnOnce(Simd) -> R) -> Result<R> {
+    pub(crate) fn launch<R: Default>(
+        &self,
+        job: LaunchCost,
+        kernel: impl FnOnce(Simd) -> R,
+    ) -> Result<R> {
         self.engine.launch(&Site::default(), job, kernel)
     }
 
@@ -134,7 +138,7 @@ impl Gradients {
             return Ok(&self.entries[place].1);
         }
         let sum = &mut self.entries[place].1;
-        let job = Job::new("accumulate", Pass::Update, cost::elementwise(sum.len(), 0, 3));
+        let job = LaunchCost::new("accumulate", Pass::Update, cost::elementwise(sum.len(), 0, 3));
         self.engine.launch(&Site::default(), job, |simd| {
             elementwise::update(simd, sum.as_mut_slice(), [gradient.as_slice()], |sum, [x]| {
                 sum + x

@@ -200,12 +200,12 @@ impl Site {
 
 /// What one call of a kernel is about to do.
 #[derive(Clone, Default)]
-pub(crate) struct Job {
+pub(crate) struct LaunchCost {
     pub members: Vec<Member>,
     pub bytes: u64,
 }
 
-impl Job {
+impl LaunchCost {
     pub fn new(op: &'static str, pass: Pass, cost: Cost) -> Self {
         Self { bytes: cost.bytes, ..Self::default() }.with(op, pass, cost.flops)
     }

@@ -10,10 +10,10 @@ mod runtime;
 mod value;
 mod var;
 
-pub(crate) use backward::{Backward, Gradient, Through};
+pub(crate) use backward::{ActivationBackward, Backward, Gradient};
 pub use gradients::Gradients;
 pub(crate) use graph::{Described, Detail, Graph, Step};
-pub(crate) use ledger::{Entry, Job, Site};
+pub(crate) use ledger::{Entry, LaunchCost, Site};
 pub use ledger::{Launch, Ledger, Member, Pass};
 pub(crate) use parameter::{FileLayout, Snapshot};
 pub use parameter::{Init, Parameter, Role};

@@ -1,12 +1,12 @@
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
-use super::backward::{Backward, Gradient, Node, Rule, Through};
+use super::backward::{ActivationBackward, Backward, Gradient, Node, Rule};
 use super::runtime::Engine;
 use super::var::Slot;
 use super::{
-    Deferred, Detail, Graph, Init, Job, Operand, Parameter, Pass, Role, Site, Value, Var, channels,
-    mix_seed,
+    Deferred, Detail, Graph, Init, LaunchCost, Operand, Parameter, Pass, Role, Site, Value, Var,
+    channels, mix_seed,
 };
 use crate::error::{Result, ensure};
 use crate::kernels::elementwise::transfer;
@@ -149,7 +149,7 @@ impl Tape {
     pub(crate) fn launch<R: Default>(
         &self,
         site: &Site,
-        job: Job,
+        job: LaunchCost,
         kernel: impl FnOnce(Simd) -> R,
     ) -> Result<R> {
         self.0.engine.launch(site, job, kernel)
@@ -159,7 +159,7 @@ impl Tape {
     pub(crate) fn compute(
         &self,
         site: &Site,
-        job: Job,
+        job: LaunchCost,
         kernel: impl FnOnce(Simd, &mut [f32]),
     ) -> Result<Tensor> {
         let mut tensor = self.alloc(&site.shape)?;
@@ -187,7 +187,7 @@ impl Tape {
     pub(crate) fn sweep<'a>(
         &self,
         site: &Site,
-        job: Job,
+        job: LaunchCost,
         source: impl FnOnce() -> Source<'a>,
     ) -> Result<Tensor> {
         self.compute(site, job, |simd, to| {
@@ -202,7 +202,11 @@ impl Tape {
         pass: Pass,
         source: impl FnOnce() -> Source<'a>,
     ) -> Result<Tensor> {
-        self.sweep(site, Job::new("apply", pass, cost::elementwise(site.len(), 0, 2)), source)
+        self.sweep(
+            site,
+            LaunchCost::new("apply", pass, cost::elementwise(site.len(), 0, 2)),
+            source,
+        )
     }
 
     /// `value` with nothing pending.
@@ -232,12 +236,12 @@ impl Tape {
         Ok(Var::ready(self, site, Operand { value: value.into(), node, origin: None }))
     }
 
-    /// As [`Self::record`], for an op whose readers may take its gradient [`Through`] for it.
+    /// As [`Self::record`], for an op whose readers may take its gradient [`ActivationBackward`] for it.
     pub(crate) fn record_through(
         &self,
         site: &Site,
         inputs: &[Option<usize>],
-        through: Option<Through>,
+        through: Option<ActivationBackward>,
         backward: impl FnOnce(Gradient, &mut Backward) -> Result<()> + 'static,
     ) -> Result<Option<usize>> {
         if inputs.iter().all(Option::is_none) {

@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use super::{Job, Ledger, Mode, Site, Tape};
+use super::{LaunchCost, Ledger, Mode, Site, Tape};
 use crate::error::Result;
 use crate::kernels::Simd;
 use crate::kernels::memory::Pool;
@@ -136,7 +136,7 @@ impl Engine {
     pub fn launch<R: Default>(
         &self,
         site: &Site,
-        job: Job,
+        job: LaunchCost,
         kernel: impl FnOnce(Simd) -> R,
     ) -> Result<R> {
         let (simd, start) = (self.simd.clone()?, Instant::now());

@@ -1,13 +1,13 @@
 use std::sync::Arc;
 
 use crate::Tensor;
-use crate::kernels::fusion::{Pending, PerImage, Source, Transform};
+use crate::kernels::fusion::{AffineActivation, PerImage, Source, Transform};
 
 /// What an op produced: a buffer, and the work on it that is left to whoever reads it.
 #[derive(Clone)]
 pub(crate) struct Value {
     pub buffer: Tensor,
-    pub pending: Option<Arc<Pending>>,
+    pub pending: Option<Arc<AffineActivation>>,
     /// A factor for each image and channel, applied last.
     pub gate: Option<Tensor>,
 }

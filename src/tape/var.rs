@@ -43,7 +43,7 @@ pub(crate) trait Deferred: Any {
     fn run(self: Box<Self>, tape: &Tape, site: &Site) -> Result<Operand>;
 
     /// Whether it must run even if nothing reads its output.
-    fn has_effects(&self) -> bool;
+    fn uses_batch_statistics(&self) -> bool;
 }
 
 impl Slot {
@@ -65,7 +65,7 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        if matches!(self.state.get_mut(), State::Deferred(op) if op.has_effects()) {
+        if matches!(self.state.get_mut(), State::Deferred(op) if op.uses_batch_statistics()) {
             // Nobody is left to hear of a failure.
             let _ = self.operand();
         }

@@ -276,7 +276,7 @@ impl<'a> Run<'a> {
         let batches = Batches::in_pool(self.train, batch, &self.batch_pool);
         let (batches, mut seen) = (batches.shuffled(self.runtime.seed()).limited(sample), 0);
         for index in 0..batches.count() {
-            self.trainer.go_on()?;
+            self.trainer.check_cancelled()?;
             let Some((_, batch)) = batches.share(index, self.ranks)? else { continue };
             seen += batch.labels.len();
             let tape = self.runtime.tape(Mode::Calibrate(batch.labels.len() as f32 / seen as f32));
@@ -288,7 +288,7 @@ impl<'a> Run<'a> {
     pub fn evaluate(&self, data: &dyn Dataset) -> Result<Evaluation> {
         let Trainer { model, settings, .. } = &self.trainer;
         let means = (&self.runtime, &self.batch_pool, self.ranks);
-        evaluate_on(means, *model, data, settings.batch, |_, _| self.trainer.go_on())
+        evaluate_on(means, *model, data, settings.batch, |_, _| self.trainer.check_cancelled())
     }
 
     /// Sets every rank's clock by rank 0's, since the schedule and the end can depend on it.

@@ -96,7 +96,9 @@ impl<'a> Run<'a> {
                 adds: self.trainer.has_rows,
             };
             let loss = probe.fit(classifier, (&self.features, &labels), || {
-                self.trainer.go_on().map(|()| start.elapsed().as_secs_f64() / seconds.max(1e-9))
+                self.trainer
+                    .check_cancelled()
+                    .map(|()| start.elapsed().as_secs_f64() / seconds.max(1e-9))
             })?;
             self.own.loss_sum = f64::from(loss) * images as f64;
         }
@@ -132,7 +134,7 @@ impl<'a> Run<'a> {
         while self.progress.epoch.batches < total {
             let (start, first) = (Instant::now(), self.progress.epoch.batches);
             // In this order, every rank learns of a cancellation before it begins the step.
-            self.trainer.go_on()?;
+            self.trainer.check_cancelled()?;
             self.communicate(Self::agree_on_clock)?;
             let settings = &self.trainer.settings;
             let is_late = self.progress.share_of_time(settings) >= share_of_time;

@@ -156,8 +156,8 @@ impl<'a> Trainer<'a> {
         outcome
     }
 
-    pub(super) fn go_on(&self) -> Result<()> {
-        go_on(self.cancel)
+    pub(super) fn check_cancelled(&self) -> Result<()> {
+        check_cancelled(self.cancel)
     }
 }
 
@@ -171,6 +171,6 @@ pub(super) fn heard_by_first(ranks: Ranks, mut observer: impl FnMut(Event)) -> i
 }
 
 /// Fails once `cancel` is set.
-pub(super) fn go_on(cancel: Option<&AtomicBool>) -> Result<()> {
+pub(super) fn check_cancelled(cancel: Option<&AtomicBool>) -> Result<()> {
     if cancel.is_some_and(|flag| flag.load(Relaxed)) { Err(Error::Cancelled) } else { Ok(()) }
 }

@@ -4,7 +4,7 @@ use super::{Layout, zeros};
 use crate::error::{Result, ensure};
 use crate::geometry::{Geometry, Pair, Window, window_setters};
 use crate::kernels::fusion::Source;
-use crate::kernels::max_pool::{self, Argmax, Contest};
+use crate::kernels::max_pool::{self, Argmax, MaxPoolOptions};
 use crate::kernels::simd::Simd;
 
 /// Max-pool with argmax on NHWC arrays, with TensorFlow's semantics.
@@ -108,8 +108,8 @@ impl MaxPool {
             NHWC.write(simd, argmax, |indices| {
                 let input = Source::plain(&input, geometry.in_channels);
                 let argmax = Argmax::Flat { indices, include_batch: self.include_batch };
-                let contest = Contest { propagates_nans: self.propagate_nans, signs: None };
-                max_pool::forward(simd, &geometry, &input, contest, output, argmax);
+                let options = MaxPoolOptions { propagates_nans: self.propagate_nans, signs: None };
+                max_pool::forward(simd, &geometry, &input, options, output, argmax);
                 Ok(())
             })
         })

@@ -5,7 +5,9 @@ use super::Axes;
 use super::sweep::{Sweep, formula};
 use crate::kernels::Activation;
 use crate::kernels::elementwise::{self, Join, Operands};
-use crate::kernels::fusion::{Finish, NormGradient, Pending, PerImage, Sink, Sums, Transform};
+use crate::kernels::fusion::{
+    AffineActivation, Epilogue, NormGradient, PerImage, Sink, Sums, Transform,
+};
 use crate::kernels::simd::Simd;
 
 /// Does [`elementwise::transfer`], unless the work has more than one stage.
@@ -15,14 +17,14 @@ pub(in crate::kernels) fn transfer(simd: Simd, from: &Operands, to: &mut Sink) -
     let axes = Axes { outer: 1, count: from.first.pixels(), inner: from.first.channels() };
     if let (Transform::Plain, None, None) = (transform, per_image, addend) {
         match finish {
-            Finish::Moments => return Some(moments(simd, axes, data, destination)),
-            Finish::Gradient(pending, buffer) => {
+            Epilogue::Moments => return Some(moments(simd, axes, data, destination)),
+            Epilogue::Gradient(pending, buffer) => {
                 return Some(gradient(simd, axes, pending, [data, buffer], destination));
             }
-            Finish::Activate(_) => {}
+            Epilogue::Activate(_) => {}
         }
     }
-    let (Finish::Activate(Activation::Identity), Some(to)) = (finish, destination) else {
+    let (Epilogue::Activate(Activation::Identity), Some(to)) = (finish, destination) else {
         return None;
     };
     match (transform, per_image, addend) {
@@ -67,7 +69,7 @@ pub(in crate::kernels) fn image_sums(
     Some(())
 }
 
-fn activate(simd: Simd, axes: Axes, pending: &Pending, buffer: &[f32], to: &mut [f32]) {
+fn activate(simd: Simd, axes: Axes, pending: &AffineActivation, buffer: &[f32], to: &mut [f32]) {
     let (activation, mut axes, mut short) =
         (pending.activation, axes, [&*pending.scale, &*pending.shift]);
     // An activation on its own has the same coefficients for every channel, so one will do.
@@ -97,11 +99,11 @@ fn norm_gradient(simd: Simd, axes: Axes, norm: &NormGradient, full: [&[f32]; 2],
 fn gradient(
     simd: Simd,
     axes: Axes,
-    pending: &Pending,
+    pending: &AffineActivation,
     full: [&[f32]; 2],
     to: Option<&mut [f32]>,
 ) -> Sums {
-    let (&Pending { ref scale, ref shift, ref mean, activation }, mut sums) =
+    let (&AffineActivation { ref scale, ref shift, ref mean, activation }, mut sums) =
         (pending, vec![0.0; 2 * axes.inner]);
     Sweep::new(axes, full, [scale, shift, mean]).writing(to).summing(1.0, &mut sums).run(
         simd,

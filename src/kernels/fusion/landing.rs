@@ -3,10 +3,10 @@
 //! The stores then drain while the next block is computed, which a sweep of their own would wait for.
 
 use super::sums::Accumulator;
-use super::{Activation, Finish, Pixels, Tile};
+use super::{Activation, Epilogue, Pixels, Tile};
 use crate::kernels::simd::{Floats, LINE, Lanes, Vector};
 
-/// The [finishes](Finish) that are common enough to be compiled into every micro-kernel.
+/// The [finishes](Epilogue) that are common enough to be compiled into every micro-kernel.
 #[derive(Clone, Copy)]
 pub(super) enum Work {
     None,
@@ -18,15 +18,15 @@ pub(super) enum Work {
 
 impl Work {
     #[inline(always)]
-    pub fn of(finish: Finish, sums: *mut Accumulator) -> Option<Self> {
+    pub fn of(finish: Epilogue, sums: *mut Accumulator) -> Option<Self> {
         match finish {
-            Finish::Activate(Activation::Identity) => Some(Self::None),
-            Finish::Activate(Activation::Relu) => Some(Self::Clamp([0.0, f32::INFINITY])),
-            Finish::Activate(Activation::Relu6) => Some(Self::Clamp([0.0, 6.0])),
-            Finish::Activate(Activation::HardSwish) => Some(Self::HardSwish),
-            Finish::Activate(Activation::Silu) => Some(Self::Silu),
-            Finish::Moments => Some(Self::Moments(sums)),
-            Finish::Activate(_) | Finish::Gradient(..) => None,
+            Epilogue::Activate(Activation::Identity) => Some(Self::None),
+            Epilogue::Activate(Activation::Relu) => Some(Self::Clamp([0.0, f32::INFINITY])),
+            Epilogue::Activate(Activation::Relu6) => Some(Self::Clamp([0.0, 6.0])),
+            Epilogue::Activate(Activation::HardSwish) => Some(Self::HardSwish),
+            Epilogue::Activate(Activation::Silu) => Some(Self::Silu),
+            Epilogue::Moments => Some(Self::Moments(sums)),
+            Epilogue::Activate(_) | Epilogue::Gradient(..) => None,
         }
     }
 }

@@ -55,7 +55,7 @@ impl std::ops::Deref for PerChannel {
 }
 
 /// A buffer `y` that stands for `activation(scale * y + shift)`.
-pub(crate) struct Pending {
+pub(crate) struct AffineActivation {
     pub scale: PerChannel,
     pub shift: PerChannel,
     /// What the gradient's sums centre `y` on, to keep their precision.
@@ -63,7 +63,7 @@ pub(crate) struct Pending {
     pub activation: Activation,
 }
 
-impl Pending {
+impl AffineActivation {
     pub fn new(scale: PerChannel, activation: Activation) -> Self {
         let zeros = PerChannel::filled(scale.len(), 0.0);
         Self { scale, shift: zeros.clone(), mean: zeros, activation }

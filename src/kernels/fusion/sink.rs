@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use super::landing::Work;
 use super::sums::PartialSums;
-use super::{Activation, Pending, Sums, Writer};
+use super::{Activation, AffineActivation, Sums, Writer};
 use crate::kernels::parallel::Disjoint;
 use crate::kernels::simd::{LINE, Simd};
 use crate::kernels::stream::{MIN_STREAMED_FLOATS, Stream};
@@ -12,13 +12,13 @@ const PIXELS_PER_SUM: usize = 4096;
 
 /// What happens to each value on its way out.
 #[derive(Clone, Copy)]
-pub(crate) enum Finish<'a> {
+pub(crate) enum Epilogue<'a> {
     Activate(Activation),
     /// The sums are of `x` and of `x * x`.
     Moments,
     /// The values are gradients at the output of a pending activation on the given buffer `y`. They
     /// are taken back through it to `dz`. The sums are of `dz` and of `dz * (y - mean)`.
-    Gradient(&'a Pending, &'a [f32]),
+    Gradient(&'a AffineActivation, &'a [f32]),
 }
 
 /// Where a kernel's results go: `finish(result + addend)`.
@@ -27,7 +27,7 @@ pub(crate) struct Sink<'a> {
     len: usize,
     channels: usize,
     addend: Option<&'a [f32]>,
-    finish: Finish<'a>,
+    finish: Epilogue<'a>,
 }
 
 impl<'a> Sink<'a> {
@@ -38,7 +38,7 @@ impl<'a> Sink<'a> {
 
     /// A sink that keeps only the sums.
     pub fn discard(len: usize, channels: usize) -> Self {
-        let finish = Finish::Activate(Activation::Identity);
+        let finish = Epilogue::Activate(Activation::Identity);
         Self { destination: None, len, channels, addend: None, finish }
     }
 
@@ -47,15 +47,15 @@ impl<'a> Sink<'a> {
         Self { addend, ..self }
     }
 
-    pub fn finishing(self, finish: Finish<'a>) -> Self {
-        if let Finish::Gradient(pending, buffer) = finish {
+    pub fn with_epilogue(self, finish: Epilogue<'a>) -> Self {
+        if let Epilogue::Gradient(pending, buffer) = finish {
             assert!(pending.has_channels(self.channels) && buffer.len() == self.len);
         }
         Self { finish, ..self }
     }
 
     /// The destination, the addend and the finish.
-    pub fn parts(&mut self) -> (Option<&mut [f32]>, Option<&'a [f32]>, Finish<'a>) {
+    pub fn parts(&mut self) -> (Option<&mut [f32]>, Option<&'a [f32]>, Epilogue<'a>) {
         (self.destination.as_deref_mut(), self.addend, self.finish)
     }
 
@@ -66,14 +66,14 @@ impl<'a> Sink<'a> {
 
     /// The same sink with `count` pixels to each of its own, if it does nothing by channel.
     pub fn merging_pixels(self, count: usize) -> Result<Self, Self> {
-        let is_uniform = matches!(self.finish, Finish::Activate(_));
+        let is_uniform = matches!(self.finish, Epilogue::Activate(_));
         if is_uniform { Ok(Self { channels: count * self.channels, ..self }) } else { Err(self) }
     }
 
     /// `parts`, or more if that many would make the sums too long.
     pub fn parts_for(&self, parts: usize) -> usize {
         match self.finish {
-            Finish::Activate(_) => parts,
+            Epilogue::Activate(_) => parts,
             _ => parts.max((self.len / self.channels.max(1) / PIXELS_PER_SUM).next_power_of_two()),
         }
     }
@@ -92,7 +92,7 @@ impl<'a> Sink<'a> {
 
     /// Readies the sink for tasks that cut its pixels into `parts`.
     pub fn share(self, simd: Simd, parts: usize) -> SharedSink<'a> {
-        let has_sums = !matches!(self.finish, Finish::Activate(_));
+        let has_sums = !matches!(self.finish, Epilogue::Activate(_));
         SharedSink {
             simd,
             destination: self.destination.map(Disjoint::new),
@@ -117,7 +117,7 @@ pub(crate) struct SharedSink<'a> {
     len: usize,
     channels: usize,
     addend: Option<&'a [f32]>,
-    finish: Finish<'a>,
+    finish: Epilogue<'a>,
     sums: Option<PartialSums>,
 }
 

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{NormGradient, Pending, Pixels, Tile, each_activation};
+use super::{AffineActivation, NormGradient, Pixels, Tile, each_activation};
 use crate::kernels::parallel::pieces;
 use crate::kernels::simd::{Vector, each_vector, outlined, times};
 use crate::kernels::traffic::{Region, Traffic};
@@ -19,7 +19,7 @@ pub(crate) enum Transform<'a> {
     Plain,
     /// All zeros. Nothing is stored.
     Zero,
-    Activate(&'a Pending),
+    Activate(&'a AffineActivation),
     /// The slice is the batch norm's input.
     NormGradient(&'a NormGradient, &'a [f32]),
 }

@@ -5,7 +5,7 @@ use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::Disjoint;
 use crate::kernels::simd::{Floats, LINE, Simd, Vector, vectorized};
 
-/// Two sums for each channel. The sink's [`Finish`](super::Finish) says of what.
+/// Two sums for each channel. The sink's [`Epilogue`](super::Epilogue) says of what.
 #[derive(Clone, Default)]
 pub(crate) struct Sums {
     pub first: Vec<f64>,

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::landing::Work;
 use super::sums::Accumulator;
-use super::{Finish, Landing, Pixels, Tile, each_activation};
+use super::{Epilogue, Landing, Pixels, Tile, each_activation};
 use crate::kernels::simd::{Vector, each_vector, outlined, times};
 use crate::kernels::stream::Stream;
 use crate::kernels::traffic::{Region, Traffic};
@@ -22,7 +22,7 @@ pub(crate) struct Writer<'a> {
     pub(super) len: usize,
     pub(super) channels: usize,
     pub(super) addend: Option<&'a [f32]>,
-    pub(super) finish: Finish<'a>,
+    pub(super) finish: Epilogue<'a>,
     pub(super) sums: *mut Accumulator,
 }
 
@@ -41,7 +41,7 @@ impl Writer<'_> {
     /// As [`Self::announce`], for a kernel that does not read the finish's buffer itself.
     #[inline]
     pub fn announce_with_finish(&self, region: Region, traffic: &mut Traffic) {
-        if let Finish::Gradient(_, buffer) = self.finish {
+        if let Epilogue::Gradient(_, buffer) = self.finish {
             traffic.expect(buffer, region);
         }
         self.announce(region, traffic);
@@ -146,7 +146,7 @@ impl Writer<'_> {
                 );
             }
             match self.finish {
-                Finish::Activate(activation) => each_activation!(
+                Epilogue::Activate(activation) => each_activation!(
                     activation,
                     store!(
                         (to, self.streams),
@@ -156,7 +156,7 @@ impl Writer<'_> {
                         ()
                     )
                 ),
-                Finish::Moments => store!(
+                Epilogue::Moments => store!(
                     (to, self.streams),
                     to,
                     |column, lanes| {
@@ -170,7 +170,7 @@ impl Writer<'_> {
                     },
                     sums.add(moments.sums)
                 ),
-                Finish::Gradient(pending, buffer) => {
+                Epilogue::Gradient(pending, buffer) => {
                     let activation = pending.activation;
                     each_activation!(
                         activation,

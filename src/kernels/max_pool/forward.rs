@@ -42,7 +42,7 @@ struct Tap {
 
 /// How a window's winner is chosen.
 #[derive(Clone, Copy)]
-pub(crate) struct Contest<'a> {
+pub(crate) struct MaxPoolOptions<'a> {
     pub propagates_nans: bool,
     /// In a channel where this is negative, the lowest value wins.
     pub signs: Option<&'a PerChannel>,
@@ -52,14 +52,14 @@ pub(crate) fn forward(
     simd: Simd,
     geometry: &Geometry,
     input: &Source,
-    contest: Contest,
+    options: MaxPoolOptions,
     output: &mut [f32],
     argmax: Argmax,
 ) {
     let channels = geometry.in_channels;
     assert_eq!((input.pixels(), input.channels()), (geometry.input_pixels(), channels));
     assert_eq!(output.len(), geometry.output_len());
-    assert!(contest.signs.is_none_or(|signs| signs.len() == channels));
+    assert!(options.signs.is_none_or(|signs| signs.len() == channels));
     let (form, saved): (Form, &mut [f32]) = match argmax {
         Argmax::None => (Form::None, &mut []),
         Argmax::Offsets(offsets) => {
@@ -100,7 +100,7 @@ pub(crate) fn forward(
             stream: (!streams)
                 .then(|| Stream::new(saved.at(0), streamed, 2 * BLOCK * channels))
                 .flatten(),
-            contest,
+            options,
         };
         // SAFETY: the rows are this task's alone, in the output and in the argmax.
         vectorized!(simd, |v| unsafe { task.run(v, rows) });
@@ -122,7 +122,7 @@ struct Task<'a> {
     /// Whether its indices go past the caches from registers, or else the buffer that takes them there.
     streams: bool,
     stream: Option<Stream>,
-    contest: Contest<'a>,
+    options: MaxPoolOptions<'a>,
 }
 
 impl Task<'_> {
@@ -224,12 +224,12 @@ impl Task<'_> {
         let skipped =
             if form == (Form::Flat { include_batch: true }) { image * rows.input } else { 0 };
         let base = (skipped * columns.input + first_column) * channels;
-        let (contest, streams) = (self.contest, self.streams);
+        let (options, streams) = (self.options, self.streams);
         each_group!(v, channels, |channel, lanes, VECTORS| {
             // SAFETY: the promise of the caller, and the lengths that `forward` checked.
             unsafe {
                 let (best, codes) =
-                    search::<V, VECTORS>(v, taps, [shift, channel], lanes, contest, ahead);
+                    search::<V, VECTORS>(v, taps, [shift, channel], lanes, options, ahead);
                 for (vector, (best, code)) in best.into_iter().zip(codes).enumerate() {
                     let channel = channel + vector * V::LANES;
                     let at = pixel * channels + channel;
@@ -259,7 +259,7 @@ unsafe fn search<V: Vector, const VECTORS: usize>(
     taps: &[Tap],
     [shift, channel]: [usize; 2],
     lanes: Lanes<V>,
-    Contest { propagates_nans, signs }: Contest,
+    MaxPoolOptions { propagates_nans, signs }: MaxPoolOptions,
     ahead: &mut Lookahead,
 ) -> ([Floats<V>; VECTORS], [Floats<V>; VECTORS]) {
     let (mut best, mut codes) =

@@ -6,7 +6,7 @@ mod forward;
 
 pub(crate) use argmax_grad::argmax_grad;
 pub(crate) use flat::{flat_argmax_grad, flat_argmax_grad_grad};
-pub(crate) use forward::{Argmax, Contest, forward};
+pub(crate) use forward::{Argmax, MaxPoolOptions, forward};
 
 use super::simd::LINE;
 use crate::geometry::Geometry;

@@ -6,10 +6,10 @@ use crate::error::Result;
 use crate::kernels::Activation;
 use crate::kernels::convolution::{self, FilterGrad, InputGrad, backprops_fuse};
 use crate::kernels::elementwise::transfer;
-use crate::kernels::fusion::{NormGradient, Pending, Sink, Source, Sums, Transform};
+use crate::kernels::fusion::{AffineActivation, NormGradient, Sink, Source, Sums, Transform};
 use crate::ops::batch_norm;
 use crate::ops::convolution::Filter;
-use crate::tape::{Backward, Gradient, Job, Pass, Through, Value, channels};
+use crate::tape::{ActivationBackward, Backward, Gradient, LaunchCost, Pass, Value, channels};
 
 const INPUT: usize = 0;
 const FILTER: usize = 1;
@@ -24,23 +24,23 @@ pub(super) struct Saved {
     /// Whether the norm, if there is one, took the batch's statistics.
     pub uses_batch: Option<bool>,
     pub inverse_deviation: Vec<f32>,
-    pub through: Option<Through>,
+    pub through: Option<ActivationBackward>,
 }
 
 /// What turns the gradient after the norm into the gradient before it.
 enum Coefficients {
     None,
-    Scale(Pending),
+    Scale(AffineActivation),
     Batch(NormGradient),
 }
 
 impl Saved {
     pub fn backward(self, mut gradient: Gradient, sweep: &mut Backward) -> Result<()> {
         let (site, tape) = (sweep.site, sweep.tape);
-        let mut riders = self.riders(sweep);
+        let mut fused_members = self.fused_members(sweep);
         let (dz, sums) = match (gradient.sums.take(), &self.through) {
             (None, Some(through)) => {
-                sweep.take_through(gradient, through, std::mem::take(&mut riders))?
+                sweep.take_through(gradient, through, std::mem::take(&mut fused_members))?
             }
             (sums, _) => (sweep.plain(gradient)?, sums.unwrap_or_default()),
         };
@@ -61,17 +61,19 @@ impl Saved {
             Source::new(dz.as_slice(), channels(&site.shape), transform)
         };
         match &self.filter {
-            Some(filter) => self.backprops(filter, source, (riders, reads), sweep)?,
+            Some(filter) => self.backprops(filter, source, (fused_members, reads), sweep)?,
             None if self.uses_batch.is_some() && sweep.wants(INPUT) => {
-                if riders.members.is_empty() {
-                    riders = riders.with("batch_norm", Pass::Backward, 0);
+                if fused_members.members.is_empty() {
+                    fused_members = fused_members.with("batch_norm", Pass::Backward, 0);
                 }
-                sweep.sink_into(INPUT, riders.moving(2 * site.len() + reads), |simd, sink| {
-                    transfer(simd, source().into(), sink.expect("it is wanted"))
-                })?;
+                sweep.sink_into(
+                    INPUT,
+                    fused_members.moving(2 * site.len() + reads),
+                    |simd, sink| transfer(simd, source().into(), sink.expect("it is wanted")),
+                )?;
             }
             None => {
-                enter(sweep, riders)?;
+                enter(sweep, fused_members)?;
                 sweep.add(INPUT, dz.clone().into())?;
             }
         }
@@ -82,8 +84,8 @@ impl Saved {
     }
 
     /// The members beside the backprops.
-    fn riders(&self, sweep: &Backward) -> Job {
-        let (site, mut job) = (sweep.site, Job::default());
+    fn fused_members(&self, sweep: &Backward) -> LaunchCost {
+        let (site, mut job) = (sweep.site, LaunchCost::default());
         if let Some(through) = &self.through {
             job = through.pending.activation.join(job, Pass::Backward, site.len());
         }
@@ -103,7 +105,7 @@ impl Saved {
     /// Fills the gradients of the bias, the scale and the shift.
     fn norm_backward(
         &self,
-        pending: &Pending,
+        pending: &AffineActivation,
         sums: &Sums,
         len: usize,
         small: &mut [Option<Tensor>; 3],
@@ -126,9 +128,10 @@ impl Saved {
         }
         match self.uses_batch {
             None => Coefficients::None,
-            Some(false) => {
-                Coefficients::Scale(Pending::new(pending.scale.clone(), Activation::Identity))
-            }
+            Some(false) => Coefficients::Scale(AffineActivation::new(
+                pending.scale.clone(),
+                Activation::Identity,
+            )),
             Some(true) => Coefficients::Batch(batch_norm::gradient(
                 pending,
                 &self.inverse_deviation,
@@ -143,7 +146,7 @@ impl Saved {
         &self,
         filter: &Filter,
         source: impl Fn() -> Source<'a>,
-        (mut riders, reads): (Job, usize),
+        (mut fused_members, reads): (LaunchCost, usize),
         sweep: &mut Backward,
     ) -> Result<()> {
         let (geometry, mut filter_grad) = (&filter.geometry, sweep.alloc(FILTER)?);
@@ -154,7 +157,7 @@ impl Saved {
             launches.into_iter().filter(|wanted| wanted.contains(&true))
         {
             let mut job = filter.backward_job(wants_input, wants_filter).moving(reads);
-            job.members.append(&mut riders.members);
+            job.members.append(&mut fused_members.members);
             if wants_input && !wants_filter && sweep.would_finish(INPUT) {
                 job = job.moving(geometry.input_len());
             }
@@ -175,12 +178,12 @@ impl Saved {
                 sweep.tape.launch(sweep.site, job, |simd| kernel(simd, None))?;
             }
         }
-        enter(sweep, riders)?;
+        enter(sweep, fused_members)?;
         filter_grad.map_or(Ok(()), |gradient| sweep.add(FILTER, gradient.into()))
     }
 }
 
 /// Enters members in the ledger whose work was all done by the kernels of other ops.
-fn enter(sweep: &Backward, job: Job) -> Result<()> {
+fn enter(sweep: &Backward, job: LaunchCost) -> Result<()> {
     if job.members.is_empty() { Ok(()) } else { sweep.tape.launch(sweep.site, job, |_| ()) }
 }

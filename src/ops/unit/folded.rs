@@ -5,21 +5,21 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Input, Unit};
+use super::{FusedConv, Input};
 use crate::error::Result;
 use crate::geometry::Geometry;
 use crate::kernels::Simd;
 use crate::kernels::chain::{self, Ends, Link};
 use crate::kernels::convolution::{self, PackedFilter};
-use crate::kernels::fusion::{Finish, PerChannel, Sink};
+use crate::kernels::fusion::{Epilogue, PerChannel, Sink};
 use crate::ops::convolution::Filter;
-use crate::tape::{Job, Operand, Pass, Site, Snapshot};
+use crate::tape::{LaunchCost, Operand, Pass, Site, Snapshot};
 use crate::{Tape, Tensor, Var};
 
 /// Where a unit leaves the sums over the rows of its output, as `[batch, rows, channels]`.
 pub(in crate::ops) type RowSums = Rc<Cell<Option<Tensor>>>;
 
-impl Unit {
+impl FusedConv {
     fn folded_filter(&self) -> &Filter {
         self.filter.as_ref().expect("a unit that folds has a filter")
     }
@@ -61,7 +61,7 @@ impl Unit {
     }
 
     /// The job of this unit and those upstream, whose inner tensors never reach memory.
-    fn chain_job(&self, site: &Site) -> Job {
+    fn chain_job(&self, site: &Site) -> LaunchCost {
         let mut job = self.forward_job(site);
         if let Input::Upstream(unit, site) = &self.input {
             let before = unit.chain_job(site);
@@ -100,7 +100,7 @@ impl Unit {
                         geometry,
                         &input.source(),
                         filter,
-                        sink.finishing(Finish::Activate(*activation)),
+                        sink.with_epilogue(Epilogue::Activate(*activation)),
                     );
                 }
                 links => {

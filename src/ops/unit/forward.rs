@@ -3,19 +3,20 @@
 
 use std::sync::Arc;
 
-use super::Unit;
+use super::FusedConv;
 use super::backward::Saved;
 use crate::Tape;
 use crate::error::Result;
 use crate::kernels::Activation;
 use crate::kernels::convolution::{self, PackedFilter};
 use crate::kernels::elementwise::transfer;
-use crate::kernels::fusion::{Finish, Pending, PerChannel, Sink, Source, Sums};
-use crate::tape::{Deferred, Job, Operand, Pass, Site, Through, Value, channels};
+use crate::kernels::fusion::{AffineActivation, Epilogue, PerChannel, Sink, Source, Sums};
+use crate::tape::{ActivationBackward, Deferred, LaunchCost, Operand, Pass, Site, Value, channels};
 
-impl Unit {
-    pub(super) fn forward_job(&self, site: &Site) -> Job {
-        let mut job = self.filter.as_ref().map_or_else(Job::default, |filter| filter.forward_job());
+impl FusedConv {
+    pub(super) fn forward_job(&self, site: &Site) -> LaunchCost {
+        let mut job =
+            self.filter.as_ref().map_or_else(LaunchCost::default, |filter| filter.forward_job());
         if let Some(norm) = &self.norm {
             job = job.with("batch_norm", Pass::Forward, norm.forward_flops(site));
         }
@@ -31,15 +32,15 @@ impl Unit {
         };
         let mut applied =
             (is_pending && !tape.fuses()).then(|| tape.alloc(&site.shape)).transpose()?;
-        let sweeps = usize::from(self.filter.is_none() && self.has_effects())
+        let sweeps = usize::from(self.filter.is_none() && self.uses_batch_statistics())
             + 2 * usize::from(applied.is_some());
         let job = self.forward_job(site).moving(sweeps * site.len());
         let op = job.members[0].op;
         let computed = tape.launch(site, job, |simd| {
-            let finish = if self.has_effects() {
-                Finish::Moments
+            let finish = if self.uses_batch_statistics() {
+                Epilogue::Moments
             } else {
-                Finish::Activate(Activation::Identity)
+                Epilogue::Activate(Activation::Identity)
             };
             let moments = match &self.filter {
                 Some(filter) => {
@@ -50,7 +51,7 @@ impl Unit {
                         None,
                         filter.bias_values(),
                     );
-                    let sink = Sink::new(buffer.as_mut_slice(), channels).finishing(finish);
+                    let sink = Sink::new(buffer.as_mut_slice(), channels).with_epilogue(finish);
                     convolution::forward(
                         &filter.geometry,
                         &self.operand().value.source(),
@@ -58,8 +59,8 @@ impl Unit {
                         sink,
                     )
                 }
-                None if self.has_effects() => {
-                    let sink = Sink::discard(buffer.len(), channels).finishing(finish);
+                None if self.uses_batch_statistics() => {
+                    let sink = Sink::discard(buffer.len(), channels).with_epilogue(finish);
                     transfer(simd, Source::plain(buffer.as_slice(), channels).into(), sink)
                 }
                 None => Sums::default(),
@@ -67,7 +68,10 @@ impl Unit {
             let (pending, inverse_deviation) = match &self.norm {
                 Some(norm) if norm.uses_batch() => norm.on_batch(&moments, site, activation),
                 Some(norm) => norm.on_running_statistics(activation),
-                None => (Pending::new(PerChannel::filled(channels, 1.0), activation), Vec::new()),
+                None => (
+                    AffineActivation::new(PerChannel::filled(channels, 1.0), activation),
+                    Vec::new(),
+                ),
             };
             let pending = Arc::new(pending);
             if let Some(applied) = &mut applied {
@@ -77,7 +81,7 @@ impl Unit {
             Some((pending, inverse_deviation))
         })?;
         let (pending, inverse_deviation) = computed.unwrap_or_else(|| {
-            (Arc::new(Pending::new(PerChannel::filled(0, 1.0), activation)), Vec::new())
+            (Arc::new(AffineActivation::new(PerChannel::filled(0, 1.0), activation)), Vec::new())
         });
         let value = match applied {
             Some(applied) => applied.into(),
@@ -88,7 +92,8 @@ impl Unit {
         let input = nodes[1].map(|_| self.operand().value.clone());
         let Self { filter, norm, .. } = *self;
         // A bias's gradient is one of the sums that going through the activation yields.
-        let through = (is_pending || nodes[2].is_some()).then_some(Through { pending, buffer });
+        let through =
+            (is_pending || nodes[2].is_some()).then_some(ActivationBackward { pending, buffer });
         let saved = Saved {
             input,
             filter,

@@ -20,10 +20,10 @@ const MAX_LINKS: usize = 3;
 enum Input {
     Ready(Operand),
     /// A unit that folds, whose output only the next reads. If that folds too, they are a chain.
-    Upstream(Box<Unit>, Site),
+    Upstream(Box<FusedConv>, Site),
 }
 
-pub(super) struct Unit {
+pub(super) struct FusedConv {
     input: Input,
     pub filter: Option<Filter>,
     pub norm: Option<Norm>,
@@ -33,7 +33,7 @@ pub(super) struct Unit {
     row_sums: Option<folded::RowSums>,
 }
 
-impl Unit {
+impl FusedConv {
     pub fn new(input: &Var) -> Result<Box<Self>> {
         Ok(Self::reading(Input::Ready(input.operand()?)))
     }
@@ -109,11 +109,13 @@ impl Unit {
 
     /// Whether the norm can go into the filter: no statistics are taken and no gradient is needed.
     pub fn folds(&self) -> bool {
-        self.filter.is_some() && !self.has_effects() && self.nodes().iter().all(Option::is_none)
+        self.filter.is_some()
+            && !self.uses_batch_statistics()
+            && self.nodes().iter().all(Option::is_none)
     }
 }
 
-impl Deferred for Unit {
+impl Deferred for FusedConv {
     fn run(mut self: Box<Self>, tape: &Tape, site: &Site) -> Result<Operand> {
         if !self.chains()
             && let Input::Upstream(unit, site) = self.input
@@ -123,7 +125,7 @@ impl Deferred for Unit {
         if self.folds() { self.run_folded(tape, site) } else { self.run_pending(tape, site) }
     }
 
-    fn has_effects(&self) -> bool {
+    fn uses_batch_statistics(&self) -> bool {
         self.norm.as_ref().is_some_and(Norm::uses_batch)
     }
 }

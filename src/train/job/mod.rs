@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::recipe::CLASSIFIER_RATE;
 use super::setup::Setup;
-use super::trainer::{go_on, heard_by_first};
+use super::trainer::{check_cancelled, heard_by_first};
 use super::{Event, Existing, Outcome, RunFolder, Settings, Trainer, facts, recipe};
 use crate::Ranks;
 use crate::data::{Loading, Rules, Source, TableLayout};
@@ -117,7 +117,7 @@ impl Job {
         let loading = Loading { seen: setup.seen.clone(), ..self.loading.clone() };
         let data = source.load(&description.preprocessing, &loading, |done, total| {
             observer(Event::Loading { done, total });
-            go_on(Some(cancel))
+            check_cancelled(Some(cancel))
         })?;
         observer(Event::Loaded(&data));
 
