@@ -83,7 +83,7 @@ pub(crate) fn run(links: &[Link], Ends { input, gate, residual, output, row_sums
     let row_sums = row_sums.map(Disjoint::new);
     parallel::for_each(split.parts, &|part| {
         let held = inner.iter().map(|_| Held::default()).collect();
-        let mut task = Task { links, input, gate, held };
+        let mut task = ChainTask { links, input, gate, held };
         let mut compute = |images: Range<usize>, rows: Range<usize>| {
             let own = images.start * height + rows.start..(images.end - 1) * height + rows.end;
             let place = own.start * row_len..own.end * row_len;
@@ -123,14 +123,14 @@ struct Held {
     rows: Range<usize>,
 }
 
-struct Task<'a> {
+struct ChainTask<'a> {
     links: &'a [Link<'a>],
     input: &'a [f32],
     gate: Option<&'a [f32]>,
     held: Vec<Held>,
 }
 
-impl Task<'_> {
+impl ChainTask<'_> {
     /// Writes `rows` of one image, or all rows of several, of the link at `index`.
     fn compute(
         &mut self,

@@ -18,13 +18,13 @@ pub(crate) struct PackedFilter {
     pub(super) weights: Buffer,
     pub(super) bias: Option<PerChannel>,
     simd: Simd,
-    layout: Layout,
+    key: PackingKey,
 }
 
 /// All that the packing depends on: the filter's shape, its kernels, and its columns' dilation.
-type Layout = ([usize; 4], Connectivity, usize);
+type PackingKey = ([usize; 4], Connectivity, usize);
 
-fn layout(geometry: &Geometry) -> Layout {
+fn packing_key(geometry: &Geometry) -> PackingKey {
     (geometry.filter_shape(), family(geometry), geometry.columns.dilation)
 }
 
@@ -43,7 +43,7 @@ impl PackedFilter {
             Connectivity::Dense => dense::pack(simd, geometry, filter, scale),
             Connectivity::Depthwise => depthwise::pack(simd, geometry, filter, scale),
         };
-        Self { weights, bias, simd, layout: layout(geometry) }
+        Self { weights, bias, simd, key: packing_key(geometry) }
     }
 
     /// The filter of a dense 1x1 convolution with each input channel multiplied by its `gate`.
@@ -53,7 +53,7 @@ impl PackedFilter {
     }
 
     pub fn fits(&self, simd: Simd, geometry: &Geometry) -> bool {
-        (self.simd, self.layout) == (simd, layout(geometry))
+        (self.simd, self.key) == (simd, packing_key(geometry))
     }
 
     pub fn simd(&self) -> Simd {
@@ -88,7 +88,7 @@ pub(crate) struct FilterGrad<'a> {
     pub destination: &'a mut [f32],
 }
 
-/// Whether both backprops of this convolution share one sweep over the output gradient.
+/// Whether both backprops of this convolution share one pass over the output gradient.
 pub(crate) fn backprops_fuse(geometry: &Geometry) -> bool {
     match family(geometry) {
         Connectivity::Dense => geometry.is_pointwise(),

@@ -6,8 +6,8 @@ use super::flat;
 use super::fusion::{Sink, Source, Sums, Tile};
 use super::memory::Buffer;
 use super::parallel::{self, Split, pieces};
+use super::prefetch::{PrefetchRegion, Prefetcher};
 use super::simd::{LINE, Simd, Vector, vectorized};
-use super::traffic::{Region, Traffic};
 
 /// A tile is at most this many pixels by this many channels.
 pub(super) const TILE: [usize; 2] = [16, 8 * LINE];
@@ -52,14 +52,14 @@ impl<'a> Operands<'a> {
         (4096 / self.first.channels()).max(1).next_multiple_of(TILE[0])
     }
 
-    /// Tells `traffic` what fetching `pixels` will read.
+    /// Tells `prefetcher` what fetching `pixels` will read.
     #[inline]
-    pub(super) fn announce(&self, pixels: Range<usize>, traffic: &mut Traffic) {
-        let region = Region::pixels(pixels, self.first.channels());
+    pub(super) fn enqueue(&self, pixels: Range<usize>, prefetcher: &mut Prefetcher) {
+        let region = PrefetchRegion::pixels(pixels, self.first.channels());
         if let Some((_, second)) = &self.second {
-            second.announce(region, traffic);
+            second.enqueue(region, prefetcher);
         }
-        self.first.announce(region, traffic);
+        self.first.enqueue(region, prefetcher);
     }
 
     /// # Safety
@@ -70,16 +70,16 @@ impl<'a> Operands<'a> {
         v: V,
         [pixels, channels]: [Range<usize>; 2],
         scratch: &mut [f32],
-        traffic: &mut Traffic,
+        prefetcher: &mut Prefetcher,
     ) -> Tile {
         let pitch = channels.len().next_multiple_of(V::LANES);
         let tile = Tile::new(scratch, pitch);
         // SAFETY: the caller's promise. The scratch holds two tiles.
         unsafe {
-            self.first.fetch(v, pixels.clone().into(), channels.clone(), tile, traffic);
+            self.first.fetch(v, pixels.clone().into(), channels.clone(), tile, prefetcher);
             if let Some((join, second)) = &self.second {
                 let other = tile.from(TILE[0], 0);
-                second.fetch(v, pixels.clone().into(), channels, other, traffic);
+                second.fetch(v, pixels.clone().into(), channels, other, prefetcher);
                 for vector in pieces(0..pixels.len() * pitch, V::LANES) {
                     let (a, b) =
                         (v.load(tile.at(0, vector.start)), v.load(other.at(0, vector.start)));
@@ -108,13 +108,16 @@ pub(crate) fn transfer(simd: Simd, from: Operands, mut to: Sink) -> Sums {
         let (pixels, mut scratch) = (split.range(part), Operands::scratch());
         // SAFETY: the pixels are this task's alone, and each span is written in full.
         vectorized!(simd, |v| unsafe {
-            let traffic = &mut Traffic::new();
+            let prefetcher = &mut Prefetcher::new();
             let mut writer = sink.writer(part, 0..channels, TILE[0]);
             for block in pieces(pixels, size) {
                 let next = block.end..block.end + size;
-                traffic.next_block();
-                writer.announce_with_finish(Region::pixels(next.clone(), channels), traffic);
-                from.announce(next, traffic);
+                prefetcher.next_block();
+                writer.enqueue_with_epilogue(
+                    PrefetchRegion::pixels(next.clone(), channels),
+                    prefetcher,
+                );
+                from.enqueue(next, prefetcher);
                 for pixels in pieces(block, TILE[0]) {
                     writer.open(v, pixels.clone());
                     for channels in pieces(0..channels, TILE[1]) {
@@ -122,9 +125,9 @@ pub(crate) fn transfer(simd: Simd, from: Operands, mut to: Sink) -> Sums {
                             v,
                             [pixels.clone(), channels.clone()],
                             &mut scratch,
-                            traffic,
+                            prefetcher,
                         );
-                        writer.put(v, tile, pixels.clone().into(), channels, traffic);
+                        writer.put(v, tile, pixels.clone().into(), channels, prefetcher);
                     }
                 }
             }

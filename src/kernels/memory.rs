@@ -24,11 +24,11 @@ struct Arena {
     reserve: usize,
     /// A simulated pool keeps the books and has no memory.
     simulated: bool,
-    regions: Vec<Region>,
+    mappings: Vec<Mapping>,
 }
 
-struct Region {
-    _mapping: Option<MmapMut>,
+struct Mapping {
+    _memory: Option<MmapMut>,
     start: usize,
     size: usize,
     /// Sorted offsets from `start`.
@@ -47,12 +47,12 @@ impl Pool {
     /// A pool that places buffers as this one would from empty. Its buffers have no elements.
     pub fn simulation(&self) -> Self {
         let reserve = lock(&self.0).reserve;
-        Self(Arc::new(Mutex::new(Arena { reserve, simulated: true, regions: Vec::new() })))
+        Self(Arc::new(Mutex::new(Arena { reserve, simulated: true, mappings: Vec::new() })))
     }
 
     /// The bytes that have ever been handed out, which is what the pool keeps resident.
     pub fn footprint(&self) -> usize {
-        lock(&self.0).regions.iter().map(|region| region.high_water).sum()
+        lock(&self.0).mappings.iter().map(|mapping| mapping.high_water).sum()
     }
 
     /// What it takes of the [budget](crate::budget).
@@ -60,25 +60,25 @@ impl Pool {
         if address_limit().is_none() {
             return self.footprint();
         }
-        lock(&self.0).regions.iter().map(|region| region.size + HUGE_PAGE).sum()
+        lock(&self.0).mappings.iter().map(|mapping| mapping.size + HUGE_PAGE).sum()
     }
 
     /// A buffer of `len` floats, aligned to a cache line, with whatever was last in it.
     pub fn take(&self, len: usize) -> Result<Buffer> {
         let bytes = (4 * len).max(1).next_multiple_of(ALIGNMENT);
         let mut arena = lock(&self.0);
-        let (region, offset) = loop {
-            let mut regions = arena.regions.iter_mut().enumerate();
-            match regions.find_map(|(index, region)| Some((index, region.take(bytes)?))) {
+        let (mapping, offset) = loop {
+            let mut mappings = arena.mappings.iter_mut().enumerate();
+            match mappings.find_map(|(index, mapping)| Some((index, mapping.take(bytes)?))) {
                 Some(place) => break place,
                 None => arena.grow(bytes)?,
             }
         };
         Ok(Buffer {
             pool: self.clone(),
-            region,
+            mapping,
             place: offset..offset + bytes,
-            address: arena.regions[region].start + offset,
+            address: arena.mappings[mapping].start + offset,
             len: if arena.simulated { 0 } else { len },
         })
     }
@@ -87,7 +87,7 @@ impl Pool {
 impl Arena {
     fn grow(&mut self, bytes: usize) -> Result<()> {
         let mut size = bytes.max(self.reserve);
-        let mut mapping = None;
+        let mut memory = None;
         if !self.simulated {
             let map = |size| MmapMut::map_anon(size + HUGE_PAGE);
             // Under a limit on address space, the reserve is the first thing to give up.
@@ -95,19 +95,19 @@ impl Arena {
                 size = bytes;
                 map(size)
             });
-            mapping = Some(mapped.map_err(|_| Error::OutOfMemory { bytes })?);
+            memory = Some(mapped.map_err(|_| Error::OutOfMemory { bytes })?);
         }
-        let start = mapping.as_mut().map_or(HUGE_PAGE, |mapping| {
-            ask_for_huge_pages(mapping);
-            mapping.as_mut_ptr().expose_provenance().next_multiple_of(HUGE_PAGE)
+        let start = memory.as_mut().map_or(HUGE_PAGE, |memory| {
+            ask_for_huge_pages(memory);
+            memory.as_mut_ptr().expose_provenance().next_multiple_of(HUGE_PAGE)
         });
         let free = std::iter::once(0..size).collect();
-        self.regions.push(Region { _mapping: mapping, start, size, free, high_water: 0 });
+        self.mappings.push(Mapping { _memory: memory, start, size, free, high_water: 0 });
         Ok(())
     }
 }
 
-impl Region {
+impl Mapping {
     fn take(&mut self, bytes: usize) -> Option<usize> {
         let index = self.free.iter().position(|run| run.len() >= bytes)?;
         let offset = self.free[index].start;
@@ -134,7 +134,7 @@ impl Region {
 /// Floats on loan from a [`Pool`].
 pub(crate) struct Buffer {
     pool: Pool,
-    region: usize,
+    mapping: usize,
     place: Range<usize>,
     address: usize,
     len: usize,
@@ -181,7 +181,7 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        lock(&self.pool.0).regions[self.region].give_back(self.place.clone());
+        lock(&self.pool.0).mappings[self.mapping].give_back(self.place.clone());
     }
 }
 

@@ -18,11 +18,11 @@ pub(crate) mod max_pool;
 pub(crate) mod memory;
 pub(crate) mod parallel;
 mod partials;
+mod prefetch;
 mod probe;
 pub(crate) mod reduce;
 mod simd;
 mod stream;
-mod traffic;
 pub(crate) mod transpose;
 pub(crate) mod update;
 

@@ -110,21 +110,21 @@ pub(crate) fn for_each(tasks: usize, work: &(dyn Fn(usize) + Sync)) {
         return (0..tasks).for_each(work);
     }
     let shares = Split::new(tasks, rayon::current_num_threads());
-    let job = Arc::new(Job {
+    let set = Arc::new(TaskSet {
         // SAFETY: only the lifetime changes. `work` is called for claimed tasks alone, and this
         // function waits for all of them, whether or not one panics.
-        work: unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), *const Work>(work) },
+        work: unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), *const TaskFn>(work) },
         shares: (0..shares.parts).map(|part| Share::new(shares.range(part))).collect(),
         seats: AtomicUsize::new(1),
         done: AtomicUsize::new(0),
         panic: Mutex::new(None),
     });
-    TEAM.with(|team| team.post(&job));
-    job.run(0);
-    while job.done.load(SeqCst) < tasks {
-        pause(|| job.done.load(SeqCst) == tasks);
+    TEAM.with(|team| team.post(&set));
+    set.run(0);
+    while set.done.load(SeqCst) < tasks {
+        pause(|| set.done.load(SeqCst) == tasks);
     }
-    if let Some(panic) = lock(&job.panic).take() {
+    if let Some(panic) = lock(&set.panic).take() {
         resume_unwind(panic);
     }
 }
@@ -149,7 +149,7 @@ thread_local! {
     static INSIDE_TASK: Cell<bool> = const { Cell::new(false) };
 }
 
-type Work = dyn Fn(usize) + Sync;
+type TaskFn = dyn Fn(usize) + Sync;
 
 /// The tasks that one thread takes first. Neighbouring tasks then share a cache.
 #[repr(align(128))]
@@ -168,8 +168,8 @@ impl Share {
     }
 }
 
-struct Job {
-    work: *const Work,
+struct TaskSet {
+    work: *const TaskFn,
     shares: Vec<Share>,
     seats: AtomicUsize,
     done: AtomicUsize,
@@ -177,11 +177,11 @@ struct Job {
 }
 
 // SAFETY: `work` points to a `Sync` closure, and the other fields are `Send` and `Sync`.
-unsafe impl Send for Job {}
+unsafe impl Send for TaskSet {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Job {}
+unsafe impl Sync for TaskSet {}
 
-impl Job {
+impl TaskSet {
     /// Works through the share of `seat`, then through what is left of the others.
     fn run(&self, seat: usize) {
         let was_inside = INSIDE_TASK.replace(true);
@@ -204,16 +204,16 @@ impl Job {
 /// The helpers of one calling thread.
 #[derive(Default)]
 struct Team {
-    job: Mutex<Option<Arc<Job>>>,
+    set: Mutex<Option<Arc<TaskSet>>>,
     posted: AtomicUsize,
     helpers: AtomicUsize,
 }
 
 impl Team {
-    fn post(self: &Arc<Self>, job: &Arc<Job>) {
-        *lock(&self.job) = Some(job.clone());
+    fn post(self: &Arc<Self>, set: &Arc<TaskSet>) {
+        *lock(&self.set) = Some(set.clone());
         self.posted.fetch_add(1, SeqCst);
-        for _ in self.helpers.load(SeqCst) + 1..job.shares.len() {
+        for _ in self.helpers.load(SeqCst) + 1..set.shares.len() {
             self.helpers.fetch_add(1, SeqCst);
             let team = self.clone();
             rayon::spawn(move || team.help());
@@ -223,9 +223,9 @@ impl Team {
     fn help(&self) {
         loop {
             let seen = self.posted.load(SeqCst);
-            let job = lock(&self.job).clone();
-            if let Some(job) = job {
-                job.run(job.seats.fetch_add(1, SeqCst));
+            let set = lock(&self.set).clone();
+            if let Some(set) = set {
+                set.run(set.seats.fetch_add(1, SeqCst));
             }
             let has_news = || self.posted.load(SeqCst) != seen;
             let idle = Instant::now();
@@ -234,7 +234,7 @@ impl Team {
             }
             if !has_news() {
                 self.helpers.fetch_sub(1, SeqCst);
-                // A job posted just now still counted on this helper.
+                // A task set posted just now still counted on this helper.
                 if !has_news() {
                     return;
                 }

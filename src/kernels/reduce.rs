@@ -4,8 +4,8 @@ use super::elementwise::{Operands, TILE};
 use super::flat::{self, Axes};
 use super::parallel::{self, Split, pieces};
 use super::partials::Partials;
+use super::prefetch::Prefetcher;
 use super::simd::{Simd, Vector, times, vectorized};
-use super::traffic::Traffic;
 
 /// The most pixels that are summed in one chain.
 const LONGEST_SUM: usize = 8192;
@@ -26,14 +26,14 @@ pub(crate) fn image_sums(simd: Simd, from: Operands, scale: f32, sums: &mut [f32
     let (partials, size) = (Partials::new(sums, by_pixel.parts), from.block_pixels());
     parallel::for_each(by_image.parts * by_pixel.parts, &|task| {
         let (part, mut scratch) = (task % by_pixel.parts, Operands::scratch());
-        let mut traffic = Traffic::new();
+        let mut prefetcher = Prefetcher::new();
         let within = by_pixel.range(part);
         vectorized!(simd, |v| for image in by_image.range(task / by_pixel.parts) {
             let (sums, first) =
                 (partials.share(part).wrapping_add(image * channels), image * pixels);
             for block in pieces(first + within.start..first + within.end, size) {
-                traffic.next_block();
-                from.announce(block.end..block.end + block.len(), &mut traffic);
+                prefetcher.next_block();
+                from.enqueue(block.end..block.end + block.len(), &mut prefetcher);
                 for rows in pieces(block, TILE[0]) {
                     let is_first = rows.start == first + within.start;
                     for group in pieces(0..channels, TILE[1]) {
@@ -41,7 +41,7 @@ pub(crate) fn image_sums(simd: Simd, from: Operands, scale: f32, sums: &mut [f32
                         // is this task's alone.
                         unsafe {
                             let wanted = [rows.clone(), group.clone()];
-                            let tile = from.fetch(v, wanted, &mut scratch, &mut traffic);
+                            let tile = from.fetch(v, wanted, &mut scratch, &mut prefetcher);
                             for vector in pieces(group.clone(), v.width()) {
                                 let (lanes, to) = (v.lanes(vector.len()), sums.add(vector.start));
                                 let mut sum = v.zero();

@@ -8,19 +8,19 @@
 use std::ops::Range;
 
 use super::backprop_input::Transposed;
-use super::gather::Weights;
+use super::indirect_gemm::Weights;
 use super::panels::{Panels, ROW_GRAIN};
 use super::patches::{Patches, Windows};
-use super::steps::{Blocking, Step};
+use super::steps::{Blocking, GemmStep};
 use super::tile::{Left, Right, form, multiply, slots_in};
 use crate::geometry::Geometry;
 use crate::kernels::convolution::{FilterGrad, InputGrad};
-use crate::kernels::fusion::{Landing, Source, Sums, Tile, Writer, padded_pitch};
+use crate::kernels::fusion::{Source, Sums, Tile, TileStore, Writer, padded_pitch};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split, pieces};
 use crate::kernels::partials::Partials;
+use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
 use crate::kernels::simd::{Simd, Vector, vectorized};
-use crate::kernels::traffic::{Region, Traffic};
 use crate::kernels::transpose::transpose_into;
 
 /// The partial sums may be this many times smaller than the operands, and no larger.
@@ -29,14 +29,14 @@ const OPERANDS_PER_PARTIAL: usize = 6;
 const MIN_SLICE_ROWS: usize = 120;
 
 /// The matrix that the sums are kept in.
-struct Accumulation {
+struct SumMatrix {
     /// Whether its rows are the output channels, because the input channels fill vectors better.
     is_transposed: bool,
     rows: usize,
     panels: Panels,
 }
 
-impl Accumulation {
+impl SumMatrix {
     fn new(simd: Simd, [depth, outputs]: [usize; 2], may_transpose: bool) -> Self {
         let [upright, transposed] = [(depth, outputs), (outputs, depth)].map(|(rows, columns)| {
             let panels = Panels::unpaired(simd, columns);
@@ -59,8 +59,8 @@ impl Accumulation {
         &self,
         v: V,
         (left, right): (Left, Tile),
-        sums: Landing,
-        traffic: &mut Traffic,
+        sums: TileStore,
+        prefetcher: &mut Prefetcher,
     ) {
         for strip in pieces(0..left.rows.len(), ROW_GRAIN) {
             let left = Left { rows: &left.rows[strip.clone()], ..left };
@@ -69,7 +69,7 @@ impl Accumulation {
                 let right = Right { start, pitch: right.pitch, vectors, bias: None };
                 let to = (&sums.of(strip.clone().into(), columns.start), vectors * V::LANES);
                 // SAFETY: the caller's promise.
-                unsafe { multiply::<V, { form::ANY }>(v, &left, &right, to, traffic) };
+                unsafe { multiply::<V, { form::ANY }>(v, &left, &right, to, prefetcher) };
             }
         }
     }
@@ -128,7 +128,7 @@ pub fn backprop_filter(
         Patches::windows(&input, geometry.batch, geometry.forward_walks())
     };
     let may_transpose = geometry.is_pointwise() && slices.len() == 1;
-    let accumulation = Accumulation::new(simd, [depth, outputs], may_transpose);
+    let matrix = SumMatrix::new(simd, [depth, outputs], may_transpose);
     let blocking = Blocking::new(&patches, &row_panels, outputs, geometry.in_channels + outputs)
         .for_matrix(&patches, depth * outputs);
     let blocking = if input_grad.is_some() { blocking } else { blocking.ungrouped() };
@@ -144,17 +144,17 @@ pub fn backprop_filter(
     });
     let sink = input_grad.map(|grad| grad.sink.share(simd, split.parts));
 
-    let sums_len = accumulation.rows * accumulation.panels.padded();
-    let needs_unpacking = accumulation.is_transposed || sums_len != destination.len();
+    let sums_len = matrix.rows * matrix.panels.padded();
+    let needs_unpacking = matrix.is_transposed || sums_len != destination.len();
     let mut padded = needs_unpacking.then(|| Buffer::scratch(sums_len));
     let total = padded.as_mut().map_or(&mut *destination, |padded| &mut padded[..sums_len]);
     let partials = Partials::new(total, split.parts);
-    let plan = Plan {
+    let gemm = FilterGradGemm {
         input: &input,
         output_grad,
         inputs: &patches,
         grads: &Patches::pixels(output_grad, outputs, streams_well(outputs)),
-        accumulation: &accumulation,
+        matrix: &matrix,
         weights: transposed.as_ref().map(|transposed| transposed.weights(&row_panels)),
         is_pointwise: geometry.is_pointwise(),
     };
@@ -163,36 +163,37 @@ pub fn backprop_filter(
         let (part, panels) = (task / slices.len(), &slices[task % slices.len()]);
         let (units, rows) = (split.range(part), row_panels.span(panels));
         let blocking = blocking.evened(units.len());
-        let sums = Tile { start: partials.share(part), pitch: accumulation.panels.padded() };
+        let sums = Tile { start: partials.share(part), pitch: matrix.panels.padded() };
         // SAFETY: each task has its own part or its own rows, of the sums and of the sink alike,
         // and slices start on a line.
         unsafe {
             let writer = sink.as_ref().map(|sink| sink.writer(part, rows.clone(), blocking.block));
             let steps = split.parts * slices.len() * blocking.step_count(units.len(), panels.len());
-            let traffic = &mut Traffic::starting_with(slots_in(multiply_adds / passes / steps));
-            let task = Task { units, blocking, panels: panels.clone(), rows, sums };
-            vectorized!(simd, |v| plan.run(v, task, writer, traffic));
+            let prefetcher =
+                &mut Prefetcher::starting_with(slots_in(multiply_adds / passes / steps));
+            let task = FilterGradTask { units, blocking, panels: panels.clone(), rows, sums };
+            vectorized!(simd, |v| gemm.run(v, task, writer, prefetcher));
         }
     });
     partials.add_up(simd);
     if let Some(padded) = padded {
-        accumulation.unpack(simd, &padded, destination);
+        matrix.unpack(simd, &padded, destination);
     }
     sink.map(|sink| sink.sums()).unwrap_or_default()
 }
 
-struct Plan<'a> {
+struct FilterGradGemm<'a> {
     input: &'a Source<'a>,
     output_grad: &'a Source<'a>,
     inputs: &'a Patches,
     grads: &'a Patches,
-    accumulation: &'a Accumulation,
+    matrix: &'a SumMatrix,
     /// The transposed filter, if the input gradient is wanted too.
     weights: Option<Weights<'a>>,
     is_pointwise: bool,
 }
 
-struct Task {
+struct FilterGradTask {
     units: Range<usize>,
     blocking: Blocking,
     /// The slice of the filter, as panels of the transposed one and as rows.
@@ -201,18 +202,18 @@ struct Task {
     sums: Tile,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> FilterGradGemm<'a> {
     /// # Safety
     /// The task's rows of the sums, and the writer's part of the input gradient, are its alone.
     #[inline(always)]
     unsafe fn run<V: Vector>(
         &self,
         v: V,
-        task: Task,
+        task: FilterGradTask,
         mut writer: Option<Writer<'a>>,
-        traffic: &mut Traffic,
+        prefetcher: &mut Prefetcher,
     ) {
-        let Self { inputs, grads, accumulation, .. } = *self;
+        let Self { inputs, grads, matrix, .. } = *self;
         let mut staged_inputs = Buffer::scratch(inputs.staged_len(task.blocking.block));
         let mut staged_grads =
             Buffer::scratch(grads.staged_len(task.blocking.block * inputs.unit_pixels));
@@ -220,24 +221,24 @@ impl<'a> Plan<'a> {
         let first_row = if self.is_pointwise { 0 } else { task.rows.start };
         let (filter_rows, outputs) =
             (&inputs.depths[0][first_row..][..task.rows.len()], &grads.depths[0]);
-        let rows = if accumulation.is_transposed { outputs } else { filter_rows };
+        let rows = if matrix.is_transposed { outputs } else { filter_rows };
         let channels = if self.is_pointwise { task.rows.clone() } else { 0..self.input.channels() };
-        let mut sums = Landing::from(task.sums.from(task.rows.start, 0));
+        let mut sums = TileStore::from(task.sums.from(task.rows.start, 0));
         let all_outputs = 0..outputs.len();
         // With the input gradient, a chunk of the input is staged where the sink reads it too.
-        let inputs_of = |step: &Step| {
+        let inputs_of = |step: &GemmStep| {
             self.weights.map_or(channels.clone(), |weights| weights.panels.span(&step.panels))
         };
         for (step, next) in task.blocking.steps([task.units, task.panels.clone()], inputs.units) {
-            traffic.next_block();
+            prefetcher.next_block();
             if next.is_first_group {
-                grads.announce(
+                grads.enqueue(
                     self.output_grad,
                     (inputs.targets(&next.chunk), all_outputs.clone()),
-                    traffic,
+                    prefetcher,
                 );
             }
-            inputs.announce(self.input, (next.chunk.clone(), inputs_of(&next)), traffic);
+            inputs.enqueue(self.input, (next.chunk.clone(), inputs_of(&next)), prefetcher);
             let (block, chunk) = (inputs.targets(&step.block), inputs.targets(&step.chunk));
             // SAFETY: the patches were planned for these sources and their tables address what is
             // staged, with pitches that hold whole panels. The blocks are the writer's, and each is
@@ -245,7 +246,8 @@ impl<'a> Plan<'a> {
             unsafe {
                 if let Some(writer) = &mut writer {
                     let (pixels, all) = (next.chunk.clone(), self.input.channels());
-                    writer.announce(Region::new(pixels, inputs_of(&next), all, 1), traffic);
+                    writer
+                        .enqueue(PrefetchRegion::new(pixels, inputs_of(&next), all, 1), prefetcher);
                     if step.opens_block() {
                         writer.open(v, block.clone());
                     }
@@ -257,7 +259,7 @@ impl<'a> Plan<'a> {
                         self.output_grad,
                         [chunk.clone(), all_outputs.clone()],
                         to,
-                        traffic,
+                        prefetcher,
                     );
                 }
                 if let (Some(weights), Some(writer)) = (self.weights, &writer) {
@@ -268,11 +270,17 @@ impl<'a> Plan<'a> {
                     );
                     let (rows, targets) = grads.list(0, chunk, &mut grad_windows);
                     let left = Left { start, rows, depth: outputs, run: outputs.len() };
-                    weights.multiply_into(v, left, step.panels.clone(), (writer, targets), traffic);
+                    weights.multiply_into(
+                        v,
+                        left,
+                        step.panels.clone(),
+                        (writer, targets),
+                        prefetcher,
+                    );
                 }
                 let (first, channel) = (step.block.start, task.rows.start);
                 let to = ([first, channel], &mut *staged_inputs);
-                inputs.stage(v, self.input, [step.chunk.clone(), inputs_of(&step)], to, traffic);
+                inputs.stage(v, self.input, [step.chunk.clone(), inputs_of(&step)], to, prefetcher);
                 if !next.opens_block() {
                     continue;
                 }
@@ -281,7 +289,7 @@ impl<'a> Plan<'a> {
                     grads.locate(self.output_grad, [block.start, block.start, 0], &staged_grads);
                 let (windows, _) = inputs.list(0, step.block, &mut input_windows);
                 let (grad_rows, _) = grads.list(0, block, &mut grad_windows);
-                let operands = if accumulation.is_transposed {
+                let operands = if matrix.is_transposed {
                     (
                         Left { start: dy, rows, depth: grad_rows, run: 1 },
                         Tile { start: x.cast_mut(), pitch: inputs.pitch },
@@ -292,7 +300,7 @@ impl<'a> Plan<'a> {
                         Tile { start: dy.cast_mut(), pitch: grads.pitch },
                     )
                 };
-                accumulation.add(v, operands, sums, traffic);
+                matrix.add(v, operands, sums, prefetcher);
                 sums.addend = Some(sums.to);
             }
         }

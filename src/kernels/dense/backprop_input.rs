@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::dots;
-use super::gather::{Weights, gather};
+use super::indirect_gemm::{Weights, indirect_gemm};
 use super::pairs::depths_of;
 use super::panels::Panels;
 use super::patches::Patches;
@@ -40,7 +40,7 @@ pub fn backprop_input(
     } else {
         Patches::windows(output_grad, geometry.batch, walks)
     };
-    gather(simd, &patches, output_grad, transposed.weights(panels), sink)
+    indirect_gemm(simd, &patches, output_grad, transposed.weights(panels), sink)
 }
 
 /// The filter as the input gradient reads it.

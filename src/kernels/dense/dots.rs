@@ -8,8 +8,8 @@ use super::tile::Left;
 use crate::geometry::Geometry;
 use crate::kernels::fusion::Tile;
 use crate::kernels::parallel::pieces;
+use crate::kernels::prefetch::Prefetcher;
 use crate::kernels::simd::{Simd, Vector, each_vector, outlined};
-use crate::kernels::traffic::Traffic;
 
 const ROWS: usize = 4;
 
@@ -17,8 +17,8 @@ const ROWS: usize = 4;
 pub(super) fn suits_forward(simd: Simd, [rows, columns, inputs, outputs]: [usize; 4]) -> bool {
     let lanes = simd.register_file().0;
     // Adding up the lanes costs about as much as this many multiply-adds.
-    let (each, finishing) = (inputs.div_ceil(lanes), 12);
-    4 * outputs * (rows * columns * each + finishing) < 3 * rows * columns * inputs
+    let (each, adding_up) = (inputs.div_ceil(lanes), 12);
+    4 * outputs * (rows * columns * each + adding_up) < 3 * rows * columns * inputs
 }
 
 /// Whether the input gradient takes this kernel, and reads the filter where it lies.
@@ -37,7 +37,7 @@ pub(super) unsafe fn multiply<V: Vector>(
     (left, run): (&Left, usize),
     (packed, outputs, bias): (&[f32], usize, Option<&[f32]>),
     to: Tile,
-    traffic: &mut Traffic,
+    prefetcher: &mut Prefetcher,
 ) {
     let depth = left.depth.len();
     for rows in pieces(0..left.rows.len(), ROWS) {
@@ -47,17 +47,17 @@ pub(super) unsafe fn multiply<V: Vector>(
         });
         let mut output = 0;
         while output < outputs {
-            let (filter, traffic) = (&packed[output * depth..outputs * depth], &mut *traffic);
+            let (filter, prefetcher) = (&packed[output * depth..outputs * depth], &mut *prefetcher);
             let mut sums = [[0.0; 4]; ROWS];
             let (operands, results) = ((&starts, left.depth, run), &mut sums);
             // SAFETY: the caller's promise, and the filter has that many rows left.
             let count = unsafe {
                 match outputs - output {
                     4.. if const { V::REGISTERS >= 32 } => {
-                        outlined!(v, dot::<V, 4>(v, operands, filter, results, traffic))
+                        outlined!(v, dot::<V, 4>(v, operands, filter, results, prefetcher))
                     }
-                    2.. => outlined!(v, dot::<V, 2>(v, operands, filter, results, traffic)),
-                    _ => outlined!(v, dot::<V, 1>(v, operands, filter, results, traffic)),
+                    2.. => outlined!(v, dot::<V, 2>(v, operands, filter, results, prefetcher)),
+                    _ => outlined!(v, dot::<V, 1>(v, operands, filter, results, prefetcher)),
                 }
             };
             for (row, sums) in rows.clone().zip(sums) {
@@ -83,9 +83,9 @@ unsafe fn dot<V: Vector, const OUTPUTS: usize>(
     (&starts, depth, run): (&[*const f32; ROWS], &[usize], usize),
     filter: &[f32],
     results: &mut [[f32; 4]; ROWS],
-    traffic: &mut Traffic,
+    prefetcher: &mut Prefetcher,
 ) -> usize {
-    let mut ahead = traffic.lookahead(depth.len().div_ceil(V::LANES), ROWS);
+    let mut ahead = prefetcher.lookahead(depth.len().div_ceil(V::LANES), ROWS);
     let mut sums = [[v.zero(); OUTPUTS]; ROWS];
     for first in (0..depth.len()).step_by(run) {
         let offset = depth[first];

@@ -1,5 +1,5 @@
 use super::dots;
-use super::gather::{Weights, gather};
+use super::indirect_gemm::{Weights, indirect_gemm};
 use super::pairs::depths_of;
 use super::panels::Panels;
 use super::patches::Patches;
@@ -98,5 +98,5 @@ pub fn forward(geometry: &Geometry, input: &Source, filter: &PackedFilter, outpu
         dots::suits_forward(filter.simd(), geometry.filter_shape()).then_some(geometry.in_channels);
     let packed = (&filter.weights[..], depth);
     let weights = Weights { bias: filter.bias.as_ref(), ..Weights::new(panels, packed, run) };
-    gather(filter.simd(), &patches, input, weights, output)
+    indirect_gemm(filter.simd(), &patches, input, weights, output)
 }

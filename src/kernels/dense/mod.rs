@@ -1,13 +1,13 @@
 //! Dense and 1x1 convolution, as matrix products whose left operand is addressed through tables.
 //!
 //! Element `(i, k)` of the left operand is at `rows[i] + depth[k]`. One micro-kernel thus reads a
-//! plain matrix, its transpose, or the windows of a padded band of an image, with no unfolded copy.
+//! plain matrix, its transpose, or the windows of a padded band of an image, with no im2col copy.
 
 mod backprop_filter;
 mod backprop_input;
 mod dots;
 mod forward;
-mod gather;
+mod indirect_gemm;
 mod pairs;
 mod panels;
 mod patches;

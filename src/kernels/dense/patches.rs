@@ -9,8 +9,8 @@ use super::pairs::depths_of;
 use crate::geometry::Walk;
 use crate::kernels::fusion::{Pixels, Source, Tile, padded_pitch};
 use crate::kernels::parallel::by_image;
+use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
 use crate::kernels::simd::{LINE, Vector};
-use crate::kernels::traffic::{Region, Traffic};
 
 /// The cells that one axis is staged into.
 struct Cells {
@@ -56,7 +56,7 @@ impl Cells {
 }
 
 /// A padded band of image rows.
-struct Band {
+struct PaddedBand {
     walks: [Walk; 2],
     cells: [Cells; 2],
     /// A row's runs of cells, each with the source column of its first, or none for padding.
@@ -64,7 +64,7 @@ struct Band {
     row_pitch: usize,
 }
 
-impl Band {
+impl PaddedBand {
     fn units_per_image(&self) -> usize {
         self.walks[0].phases[0].count
     }
@@ -90,7 +90,7 @@ pub(super) struct Windows {
 
 /// The target pixels of a list of windows.
 #[derive(Clone, Copy)]
-pub(super) enum Targets<'a> {
+pub(super) enum TargetPixels<'a> {
     From(usize),
     /// Rows of `width` pixels, `step` apart, from each of `firsts`.
     Rows {
@@ -100,7 +100,7 @@ pub(super) enum Targets<'a> {
     },
 }
 
-impl Targets<'_> {
+impl TargetPixels<'_> {
     /// The pixels of as many of `windows`, from the first on, as are evenly spaced.
     #[inline(always)]
     pub fn run(self, windows: Range<usize>) -> Pixels {
@@ -119,7 +119,7 @@ impl Targets<'_> {
 }
 
 pub(super) struct Patches {
-    band: Option<Band>,
+    band: Option<PaddedBand>,
     channels: usize,
     /// Floats from one staged pixel to the next.
     pub pitch: usize,
@@ -182,7 +182,7 @@ impl Patches {
             }
         }
         let unit_pixels = walks[0].phases.len() * walks[1].targets;
-        let band = Band { walks, cells, runs, row_pitch };
+        let band = PaddedBand { walks, cells, runs, row_pitch };
         let units = batch * band.units_per_image();
         Self {
             band: Some(band),
@@ -226,13 +226,13 @@ impl Patches {
         self.first_target(units.start)..self.first_target(units.end)
     }
 
-    /// Announces the source pixels that staging `units` would read, and staging those before did not.
+    /// Enqueues the source pixels that staging `units` would read, and staging those before did not.
     #[inline]
-    pub fn announce(
+    pub fn enqueue(
         &self,
         source: &Source,
         (units, channels): (Range<usize>, Range<usize>),
-        traffic: &mut Traffic,
+        prefetcher: &mut Prefetcher,
     ) {
         let pixels = self.band.as_ref().map_or(units.clone(), |band| {
             let ([rows, columns], targets) = (&band.walks, self.targets(&units));
@@ -240,7 +240,7 @@ impl Patches {
                 rows.new_sources(&(targets.start / columns.targets..targets.end / columns.targets));
             new.start * columns.sources..new.end * columns.sources
         });
-        source.announce(Region::new(pixels, channels, self.channels, 1), traffic);
+        source.enqueue(PrefetchRegion::new(pixels, channels, self.channels, 1), prefetcher);
     }
 
     /// The address that the tables' offsets for `unit` on count from, in the block from `first` on.
@@ -271,14 +271,14 @@ impl Patches {
         source: &Source,
         [units, channels]: [Range<usize>; 2],
         ([first, channel], staged): ([usize; 2], &mut [f32]),
-        traffic: &mut Traffic,
+        prefetcher: &mut Prefetcher,
     ) {
         let Some(band) = &self.band else {
             if !self.is_direct {
                 let to = Tile::new(staged, self.pitch)
                     .from(units.start - first, channels.start - channel);
                 // SAFETY: the caller's promise.
-                unsafe { source.fetch(v, units.into(), channels, to, traffic) };
+                unsafe { source.fetch(v, units.into(), channels, to, prefetcher) };
             }
             return;
         };
@@ -296,7 +296,7 @@ impl Patches {
                     let first = (image * rows.sources + row) * columns.sources + column;
                     let (pixels, to) = (first..first + run.len(), Tile::new(to, self.pitch));
                     // SAFETY: the walks yield real pixels only, and `to` has a cell for each.
-                    unsafe { source.fetch(v, pixels.into(), 0..self.channels, to, traffic) };
+                    unsafe { source.fetch(v, pixels.into(), 0..self.channels, to, prefetcher) };
                 }
             }
         }
@@ -309,11 +309,11 @@ impl Patches {
         phase: usize,
         units: Range<usize>,
         windows: &'a mut Windows,
-    ) -> (&'a [usize], Targets<'a>) {
+    ) -> (&'a [usize], TargetPixels<'a>) {
         let Windows { offsets, rows: firsts } = windows;
         let Some(band) = &self.band else {
             offsets.extend((offsets.len()..units.len()).map(|pixel| pixel * self.pitch));
-            return (&offsets[..units.len()], Targets::From(units.start));
+            return (&offsets[..units.len()], TargetPixels::From(units.start));
         };
         offsets.clear();
         firsts.clear();
@@ -331,8 +331,8 @@ impl Patches {
             }
         }
         let targets = match self.depths.len() {
-            1 => Targets::From(self.first_target(units.start)),
-            _ => Targets::Rows { firsts, width: across.count, step: columns.target_step },
+            1 => TargetPixels::From(self.first_target(units.start)),
+            _ => TargetPixels::Rows { firsts, width: across.count, step: columns.target_step },
         };
         (offsets, targets)
     }

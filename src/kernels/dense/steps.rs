@@ -28,7 +28,7 @@ pub(super) struct Blocking {
 }
 
 #[derive(Clone)]
-pub(super) struct Step {
+pub(super) struct GemmStep {
     pub block: Range<usize>,
     pub chunk: Range<usize>,
     pub panels: Range<usize>,
@@ -85,27 +85,27 @@ impl Blocking {
         self,
         [units, panels]: [Range<usize>; 2],
         total: usize,
-    ) -> impl Iterator<Item = (Step, Step)> {
+    ) -> impl Iterator<Item = (GemmStep, GemmStep)> {
         let cut = |start: usize, size: usize, end: usize| start..end.min(start + size);
         let first_group = cut(panels.start, self.group, panels.end);
         let begin = move |start: usize| {
             let block = cut(start, self.block, if start < units.end { units.end } else { total });
             let chunk = cut(start, self.chunk, block.end);
-            Step { block, chunk, panels: first_group.clone(), is_first_group: true }
+            GemmStep { block, chunk, panels: first_group.clone(), is_first_group: true }
         };
         let mut step = begin(units.start);
         std::iter::from_fn(
             #[inline(always)]
             move || {
-                let Step { block, chunk, panels: group, .. } = step.clone();
+                let GemmStep { block, chunk, panels: group, .. } = step.clone();
                 let next = if chunk.end < block.end {
-                    Step { chunk: cut(chunk.end, self.chunk, block.end), ..step.clone() }
+                    GemmStep { chunk: cut(chunk.end, self.chunk, block.end), ..step.clone() }
                 } else if group.end < panels.end {
                     let (chunk, panels) = (
                         cut(block.start, self.chunk, block.end),
                         cut(group.end, self.group, panels.end),
                     );
-                    Step { block: block.clone(), chunk, panels, is_first_group: false }
+                    GemmStep { block: block.clone(), chunk, panels, is_first_group: false }
                 } else {
                     begin(block.end)
                 };
@@ -116,7 +116,7 @@ impl Blocking {
     }
 }
 
-impl Step {
+impl GemmStep {
     pub fn opens_block(&self) -> bool {
         self.is_first_group && self.chunk.start == self.block.start
     }

@@ -4,9 +4,9 @@
 //! right operand's vectors and broadcasts one left value for each row.
 
 use super::pairs::add_pairs;
-use crate::kernels::fusion::Landing;
+use crate::kernels::fusion::TileStore;
+use crate::kernels::prefetch::Prefetcher;
 use crate::kernels::simd::{Floats, LINE, Vector, opaque, outlined};
-use crate::kernels::traffic::Traffic;
 
 /// About the prefetch slots in a product of this many multiply-adds.
 pub(super) fn slots_in(multiply_adds: usize) -> usize {
@@ -35,7 +35,7 @@ pub(super) struct Right {
 
 /// The forms of the operands that the micro-kernel is compiled for.
 pub(super) mod form {
-    /// The left's depth is anywhere, and the right has any pitch. The landing only adds.
+    /// The left's depth is anywhere, and the right has any pitch. The store has no epilogue.
     pub const ANY: u8 = 0;
     /// The left's depth comes in runs, and the right's rows follow each other.
     pub const PACKED: u8 = 1;
@@ -43,19 +43,19 @@ pub(super) mod form {
     pub const PAIRED: u8 = 2;
 }
 
-/// Stores `left * right` to a landing of the given width. The operands come by reference, because a
-/// wide copy of fields that were just stored waits for the last tile to retire.
+/// Writes `left * right` to `to`, which has the given width. The operands come by reference, because
+/// a wide copy of fields that were just stored waits for the last tile to retire.
 ///
 /// # Safety
-/// Every address that the operands describe is valid, as are the landing's rows. The vectors are those
+/// Every address that the operands describe is valid, as are the rows of `to`. The vectors are those
 /// of a panel of [`Panels`](super::panels::Panels).
 #[inline(always)]
 pub(super) unsafe fn multiply<V: Vector, const FORM: u8>(
     v: V,
     left: &Left,
     right: &Right,
-    to: (&Landing, usize),
-    traffic: &mut Traffic,
+    to: (&TileStore, usize),
+    prefetcher: &mut Prefetcher,
 ) {
     let tallest = match (V::REGISTERS, right.vectors) {
         (32.., ..=3) => 8,
@@ -64,14 +64,14 @@ pub(super) unsafe fn multiply<V: Vector, const FORM: u8>(
     };
     let mut done = 0;
     while done < left.rows.len() {
-        let (height, traffic) = (tallest.min(left.rows.len() - done), &mut *traffic);
+        let (height, prefetcher) = (tallest.min(left.rows.len() - done), &mut *prefetcher);
         macro_rules! shapes {
             ($($rows:literal x $vectors:literal),*) => {
                 match (height.next_multiple_of(2), right.vectors) {
                     $(($rows, $vectors) if const { has_tile::<V>(FORM, $rows, $vectors) } => {
                         // SAFETY: the caller's promise.
                         outlined!(v, unsafe {
-                            multiply_tiles::<V, FORM, $rows, $vectors>(v, (left, done), right, to, traffic)
+                            multiply_tiles::<V, FORM, $rows, $vectors>(v, (left, done), right, to, prefetcher)
                         })
                     })*
                     _ => unreachable!("panels are cut to fit the registers"),
@@ -100,8 +100,8 @@ unsafe fn multiply_tiles<V: Vector, const FORM: u8, const ROWS: usize, const VEC
     v: V,
     (left, mut first): (&Left, usize),
     right: &Right,
-    (to, width): (&Landing, usize),
-    traffic: &mut Traffic,
+    (to, width): (&TileStore, usize),
+    prefetcher: &mut Prefetcher,
 ) -> usize {
     let (tiles, depth) = ((left.rows.len() - first + 1) / ROWS, left.depth);
     // A turn of the loop is four steps, and a step takes this much of the depth.
@@ -109,7 +109,7 @@ unsafe fn multiply_tiles<V: Vector, const FORM: u8, const ROWS: usize, const VEC
         (1 + ROWS * VECTORS * V::LANES / (24 * LINE), if FORM == form::PAIRED { 2 } else { 1 });
     let run = if FORM == form::ANY { depth.len() } else { left.run };
     let runs = if run == depth.len() { 1 } else { depth.len() / run };
-    let mut ahead = traffic.lookahead(tiles * runs * (run / (4 * stride)).max(1), 4 * slots);
+    let mut ahead = prefetcher.lookahead(tiles * runs * (run / (4 * stride)).max(1), 4 * slots);
     for _ in 0..tiles {
         let is_whole = first + ROWS <= left.rows.len();
         let mut rows = [left.start; ROWS];

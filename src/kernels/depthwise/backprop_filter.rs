@@ -1,7 +1,7 @@
 //! The filter gradient. The window slides over the input while a block of the output gradient stays
 //! in registers. Each task sums its rows, and the tasks' sums are added in order.
 
-use super::sweep::{Accumulation, Sweep};
+use super::pass::{Accumulation, DepthwisePass};
 use crate::geometry::Geometry;
 use crate::kernels::convolution::FilterGrad;
 use crate::kernels::fusion::{Source, Sums};
@@ -14,5 +14,6 @@ pub fn backprop_filter(
     FilterGrad { input, destination }: FilterGrad,
 ) -> Sums {
     let accumulation = Accumulation { fixed: output_grad, filter_grad: destination };
-    Sweep::new(simd, geometry, geometry.forward_walks(), &input).run(None, Some(accumulation))
+    DepthwisePass::new(simd, geometry, geometry.forward_walks(), &input)
+        .run(None, Some(accumulation))
 }

@@ -2,13 +2,13 @@
 //! remainder of the input position modulo the stride, so nothing is scattered.
 
 use super::packing::pack;
-use super::sweep::{Accumulation, Correlation, Sweep};
+use super::pass::{Accumulation, Correlation, DepthwisePass};
 use crate::geometry::Geometry;
 use crate::kernels::convolution::{FilterGrad, InputGrad};
 use crate::kernels::fusion::{Source, Sums};
 use crate::kernels::simd::Simd;
 
-/// The same windows times the input are the filter gradient, so that can share the sweep.
+/// The same windows times the input are the filter gradient, so that can share the pass.
 pub fn backprop_input(
     simd: Simd,
     geometry: &Geometry,
@@ -18,10 +18,10 @@ pub fn backprop_input(
 ) -> Sums {
     let walks = geometry.backward_walks();
     let packed = &pack(simd, geometry, &walks[1], filter, None);
-    let folded = geometry.out_channels / geometry.in_channels;
+    let summed_channels = geometry.out_channels / geometry.in_channels;
     let accumulation = filter_grad
         .as_mut()
         .map(|grad| Accumulation { fixed: &grad.input, filter_grad: grad.destination });
-    let sweep = Sweep::new(simd, geometry, walks, output_grad);
-    sweep.run(Some((Correlation { packed, bias: None, folded }, sink)), accumulation)
+    let pass = DepthwisePass::new(simd, geometry, walks, output_grad);
+    pass.run(Some((Correlation { packed, bias: None, summed_channels }, sink)), accumulation)
 }

@@ -7,17 +7,17 @@
 
 use std::ops::Range;
 
-use crate::kernels::fusion::{Landing, PerChannel, Tile};
+use crate::kernels::fusion::{PerChannel, Tile, TileStore};
 use crate::kernels::parallel::pieces;
+use crate::kernels::prefetch::{Lookahead, Prefetcher};
 use crate::kernels::simd::{Floats, LINE, Lanes, Vector, opaque, outlined};
-use crate::kernels::traffic::{Lookahead, Traffic};
 
 /// Pixels in a block. MobileNet's widths are multiples of it.
 pub(super) const PIXELS: usize = 7;
 
 /// Neighbouring taps of one filter row.
 #[derive(Clone, Copy)]
-pub(super) struct Run {
+pub(super) struct TapRun {
     /// The source column that the first tap reads for position 0. It may lie outside the image.
     pub column: isize,
     /// Channel 0 of that column.
@@ -48,15 +48,15 @@ impl RunShape {
 
 /// The runs of some target rows, one row after the other.
 #[derive(Clone, Default)]
-pub(super) struct Runs {
-    pub all: Vec<Run>,
+pub(super) struct TapRuns {
+    pub all: Vec<TapRun>,
     /// How many each row has.
     pub counts: Vec<usize>,
 }
 
 /// Some positions and channels of one column phase of a few rows.
 pub(super) struct Stretch<'a> {
-    pub runs: &'a Runs,
+    pub runs: &'a TapRuns,
     pub shape: &'a RunShape,
     /// Floats from one source column to the next.
     pub pitch: usize,
@@ -73,7 +73,7 @@ pub(super) struct Correlating<'a> {
     pub filter: *const f32,
     pub bias: Option<&'a PerChannel>,
     /// A row for each position, from the stretch's first channel on.
-    pub to: Landing,
+    pub to: TileStore,
     /// Floats from one target row of it to the next.
     pub row_pitch: usize,
 }
@@ -100,7 +100,7 @@ impl Stretch<'_> {
         v: V,
         correlating: Option<&Correlating>,
         accumulating: Option<&Accumulating>,
-        traffic: &mut Traffic,
+        prefetcher: &mut Prefetcher,
     ) {
         // Each copy has its halves, and the run's width and stride, as constants. Single taps take
         // any stride as a longer pitch.
@@ -109,18 +109,18 @@ impl Stretch<'_> {
                 each_shape!($correlating, $accumulating, 3 1, 3 2, 5 1, 5 2, 7 1, 7 2, 2 1, 4 1)
             };
             ($correlating:expr, $accumulating:expr, $($width:literal $stride:literal),*) => {{
-                let traffic = &mut *traffic;
+                let prefetcher = &mut *prefetcher;
                 match (self.shape.width, self.shape.stride) {
                     $(($width, $stride) => outlined!(v, {
-                        self.run_as::<V, $width, $stride>(v, $correlating, $accumulating, traffic)
+                        self.run_as::<V, $width, $stride>(v, $correlating, $accumulating, prefetcher)
                     }),)*
-                    _ => outlined!(v, self.run_as::<V, 1, 1>(v, $correlating, $accumulating, traffic)),
+                    _ => outlined!(v, self.run_as::<V, 1, 1>(v, $correlating, $accumulating, prefetcher)),
                 }
             }};
         }
         // SAFETY: the caller's promise.
         unsafe {
-            // Given the registers, the halves of a backward sweep share their loads.
+            // Given the registers, the halves of a backward pass share their loads.
             if const { V::REGISTERS >= 32 }
                 && let (Some(first), Some(second), 1) =
                     (correlating, accumulating, self.shape.stride)
@@ -142,25 +142,27 @@ impl Stretch<'_> {
         v: V,
         correlating: Option<&Correlating>,
         accumulating: Option<&Accumulating>,
-        traffic: &mut Traffic,
+        prefetcher: &mut Prefetcher,
     ) {
         let (halves, width) = ((correlating, accumulating), self.channels.len());
         for positions in pieces(self.positions.clone(), PIXELS) {
             let position = positions.start - self.positions.start;
-            let (block, mut column) = (Block::<V, WIDTH, STRIDE>::new(v, self, positions), 0);
+            let (block, mut column) =
+                (RegisterBlock::<V, WIDTH, STRIDE>::new(v, self, positions), 0);
             // SAFETY: the promise of `run`'s caller.
             unsafe {
                 // The common blocks get a copy that has next to no branches.
                 while block.is_common && column + if V::FREE_MASKS { 1 } else { V::LANES } <= width
                 {
                     let lanes = v.lanes(if V::FREE_MASKS { width - column } else { V::LANES });
-                    let block = Block { is_common: true, pixels: PIXELS, lanes, ..block };
-                    self.run_rows(v, block, [position, column], halves, traffic);
+                    let block = RegisterBlock { is_common: true, pixels: PIXELS, lanes, ..block };
+                    self.run_rows(v, block, [position, column], halves, prefetcher);
                     column += V::LANES;
                 }
                 while column < width {
-                    let block = Block { is_common: false, lanes: v.lanes(width - column), ..block };
-                    self.run_rows(v, block, [position, column], halves, traffic);
+                    let block =
+                        RegisterBlock { is_common: false, lanes: v.lanes(width - column), ..block };
+                    self.run_rows(v, block, [position, column], halves, prefetcher);
                     column += V::LANES;
                 }
             }
@@ -172,14 +174,14 @@ impl Stretch<'_> {
     unsafe fn run_rows<V: Vector, const WIDTH: usize, const STRIDE: usize>(
         &self,
         v: V,
-        block: Block<V, WIDTH, STRIDE>,
+        block: RegisterBlock<V, WIDTH, STRIDE>,
         [position, column]: [usize; 2],
         halves: (Option<&Correlating>, Option<&Accumulating>),
-        traffic: &mut Traffic,
+        prefetcher: &mut Prefetcher,
     ) {
         // A block moves a line for each of its pixels, and one for each source pixel that is new.
         let slots = (PIXELS * (1 + STRIDE * STRIDE) * V::LANES).div_ceil(WIDTH.max(3) * LINE);
-        let ahead = &mut traffic.lookahead(self.runs.all.len(), slots);
+        let ahead = &mut prefetcher.lookahead(self.runs.all.len(), slots);
         let mut runs = &self.runs.all[..];
         for (row, &count) in self.runs.counts.iter().enumerate() {
             // SAFETY: the counts add up to the runs, and the rest is the promise of `run`'s caller.
@@ -195,8 +197,8 @@ impl Stretch<'_> {
     unsafe fn run_block<V: Vector, const WIDTH: usize, const STRIDE: usize>(
         &self,
         v: V,
-        block: Block<V, WIDTH, STRIDE>,
-        (runs, [row, position, column]): (&[Run], [usize; 3]),
+        block: RegisterBlock<V, WIDTH, STRIDE>,
+        (runs, [row, position, column]): (&[TapRun], [usize; 3]),
         (correlating, accumulating): (Option<&Correlating>, Option<&Accumulating>),
         ahead: &mut Lookahead,
     ) {
@@ -256,7 +258,7 @@ impl Stretch<'_> {
 
 /// Up to seven positions, and the source columns that they read.
 #[derive(Clone, Copy)]
-struct Block<'a, V: Vector, const WIDTH: usize, const STRIDE: usize> {
+struct RegisterBlock<'a, V: Vector, const WIDTH: usize, const STRIDE: usize> {
     shape: &'a RunShape,
     first: usize,
     pixels: usize,
@@ -271,7 +273,7 @@ struct Block<'a, V: Vector, const WIDTH: usize, const STRIDE: usize> {
     real: u32,
 }
 
-impl<'a, V: Vector, const WIDTH: usize, const STRIDE: usize> Block<'a, V, WIDTH, STRIDE> {
+impl<'a, V: Vector, const WIDTH: usize, const STRIDE: usize> RegisterBlock<'a, V, WIDTH, STRIDE> {
     const COLUMNS: usize = (PIXELS - 1) * STRIDE + WIDTH;
     const INNER: u32 = (1 << (Self::COLUMNS - WIDTH / 2)) - (1 << (WIDTH / 2));
 
@@ -321,7 +323,7 @@ impl<'a, V: Vector, const WIDTH: usize, const STRIDE: usize> Block<'a, V, WIDTH,
     #[inline(always)]
     unsafe fn slide(
         &self,
-        run: &Run,
+        run: &TapRun,
         column: usize,
         mut meet: impl FnMut(Floats<V>, usize, usize),
     ) {

@@ -1,5 +1,5 @@
 use super::packing;
-use super::sweep::{Correlation, Sweep};
+use super::pass::{Correlation, DepthwisePass};
 use crate::geometry::{Geometry, Walk};
 use crate::kernels::convolution::PackedFilter;
 use crate::kernels::fusion::{PerChannel, Sink, Source, Sums};
@@ -12,7 +12,7 @@ pub fn pack(simd: Simd, geometry: &Geometry, filter: &[f32], scale: Option<&PerC
 
 pub fn forward(geometry: &Geometry, input: &Source, filter: &PackedFilter, output: Sink) -> Sums {
     let correlation =
-        Correlation { packed: &filter.weights, bias: filter.bias.as_ref(), folded: 1 };
-    let sweep = Sweep::new(filter.simd(), geometry, geometry.forward_walks(), input);
-    sweep.run(Some((correlation, output)), None)
+        Correlation { packed: &filter.weights, bias: filter.bias.as_ref(), summed_channels: 1 };
+    let pass = DepthwisePass::new(filter.simd(), geometry, geometry.forward_walks(), input);
+    pass.run(Some((correlation, output)), None)
 }

@@ -1,4 +1,4 @@
-//! Sweeps over a tensor with so few channels that one pixel would leave most of a vector idle.
+//! Passes over a tensor with so few channels that one pixel would leave most of a vector idle.
 //!
 //! A target row is taken as one run of floats, so a vector spans pixels. Which channel a lane holds
 //! repeats after a *period* of a few vectors. One load from a padded source row serves several taps,
@@ -9,21 +9,21 @@
 
 use std::ops::Range;
 
-use super::bands::{Band, Cut};
 use super::block::PIXELS as BLOCK;
 use super::packing::packed_index;
-use super::sweep::{Correlation, Halves, Sweep};
-use crate::kernels::fusion::{Landing, PerChannel, Rows, Tile};
+use super::pass::{Correlation, DepthwisePass, Halves};
+use super::tiling::{RowBand, Tiling};
+use crate::kernels::fusion::{PerChannel, Rows, Tile, TileStore};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::pieces;
+use crate::kernels::prefetch::{Lookahead, Prefetcher};
 use crate::kernels::simd::{LINE, Lanes, Vector, outlined};
-use crate::kernels::traffic::{Lookahead, Traffic};
 
 /// The most target channels, columns in a stride, and columns that a window reaches either way.
 const LIMIT: usize = 4 * LINE;
 
 pub(super) struct Narrow<'a> {
-    sweep: &'a Sweep<'a>,
+    pass: &'a DepthwisePass<'a>,
     /// Target floats in a period, and the source floats that it moves on by.
     period: usize,
     advance: usize,
@@ -42,7 +42,7 @@ pub(super) struct Narrow<'a> {
 /// What a row's products go to.
 #[derive(Clone, Copy)]
 enum Half<'a> {
-    Correlate(&'a Landing),
+    Correlate(&'a TileStore),
     /// The row's own values, and sums that are laid out as the weights are.
     Accumulate(*const f32, *mut f32),
 }
@@ -56,15 +56,15 @@ struct Load {
 }
 
 impl<'a> Narrow<'a> {
-    /// The plan for `sweep`, if it is narrow and what each vector reads lies within one vector.
-    pub fn new(sweep: &'a Sweep<'a>, correlation: Option<&Correlation>) -> Option<Self> {
-        let (columns, lanes) = (&sweep.walks[1], sweep.lanes);
-        let (inputs, outputs) = (sweep.sliding.channels(), sweep.geometry.out_channels);
+    /// The plan for `pass`, if it is narrow and what each vector reads lies within one vector.
+    pub fn new(pass: &'a DepthwisePass<'a>, correlation: Option<&Correlation>) -> Option<Self> {
+        let (columns, lanes) = (&pass.walks[1], pass.lanes);
+        let (inputs, outputs) = (pass.sliding.channels(), pass.geometry.out_channels);
         let reach = columns.reach.start.unsigned_abs().max(columns.reach.end.unsigned_abs());
         if 2 * inputs > lanes
             || columns.target_step > 1
             || outputs.max(columns.source_step).max(reach) > LIMIT
-            || correlation.is_some_and(|how| how.folded > 1)
+            || correlation.is_some_and(|how| how.summed_channels > 1)
         {
             return None;
         }
@@ -75,15 +75,15 @@ impl<'a> Narrow<'a> {
         let firsts: Vec<usize> = (0..period).step_by(lanes).map(source).collect();
         let lane = |float: usize| source(float) - firsts[float / lanes];
         let room = lanes.checked_sub((0..period).map(lane).max()? + 1)?;
-        let apart = sweep.geometry.columns.dilation.saturating_mul(inputs);
-        let group = sweep.geometry.columns.window.min(1 + room / apart);
+        let apart = pass.geometry.columns.dilation.saturating_mul(inputs);
+        let group = pass.geometry.columns.window.min(1 + room / apart);
         let pick = |at: usize| f32::from_bits((lane(at % period) + at / period * apart) as u32);
         let weights: Vec<f32> = correlation.map_or_else(Vec::new, |how| {
-            packed_indices(sweep, period).map(|index| how.packed[index]).collect()
+            packed_indices(pass, period).map(|index| how.packed[index]).collect()
         });
         let bias = correlation.and_then(|how| how.bias);
         Some(Self {
-            sweep,
+            pass,
             period,
             advance: source(period),
             group,
@@ -102,48 +102,48 @@ impl<'a> Narrow<'a> {
     pub unsafe fn run<V: Vector>(
         &self,
         v: V,
-        cut: &Cut,
+        tiling: &Tiling,
         mut halves: Halves,
         targets: Range<usize>,
     ) {
-        let Sweep { walks: walks @ [_, columns], geometry, sliding, .. } = self.sweep;
+        let DepthwisePass { walks: walks @ [_, columns], geometry, sliding, .. } = self.pass;
         let (width, inputs, outputs) = (columns.targets, sliding.channels(), geometry.out_channels);
         // The last blocks load whole periods past the row's end.
         let loaded = ((width * outputs).div_ceil(self.period) + BLOCK) * self.advance;
         let end = loaded + LIMIT * inputs + LINE;
         let margins = [LIMIT * inputs, end.saturating_sub(columns.sources * inputs)];
-        let mut sliding = Rows::padded(sliding, columns.sources, cut.window(walks)[0], margins);
+        let mut sliding = Rows::padded(sliding, columns.sources, tiling.window(walks)[0], margins);
         let (mut buffer, mut loads) = (Buffer::scratch(width * outputs), Vec::new());
         let mut sums = Buffer::scratch(self.period * geometry.taps());
         sums.fill(0.0);
-        let (tile, traffic) = (Tile::new(&mut buffer, outputs), &mut Traffic::new());
-        let height = 2 * cut.band;
+        let (tile, prefetcher) = (Tile::new(&mut buffer, outputs), &mut Prefetcher::new());
+        let height = 2 * tiling.band;
         for band in pieces(targets, height) {
-            let upcoming = Band { targets: band.end..band.end + height, positions: 0..width };
-            self.sweep.announce(&upcoming, (&sliding, &halves), traffic);
+            let upcoming = RowBand { targets: band.end..band.end + height, positions: 0..width };
+            self.pass.enqueue(&upcoming, (&sliding, &halves), prefetcher);
             for target in band {
                 self.list_loads(target, &mut sliding, &mut loads);
                 let (span, loads) = (target * width..(target + 1) * width, &loads);
                 // SAFETY: the margins cover every load, the tile holds a row, and the row is this
                 // task's.
                 unsafe {
-                    sliding.fetch(v, [&(0..columns.sources), &(0..inputs)], traffic);
+                    sliding.fetch(v, [&(0..columns.sources), &(0..inputs)], prefetcher);
                     if let Some((fixed, _)) = halves.accumulation {
                         let own =
-                            fixed.read(v, span.clone().into(), 0..outputs, tile, traffic).start;
-                        let (sums, traffic) = (sums.as_mut_ptr(), &mut *traffic);
-                        outlined!(v, self.row(v, loads, Half::Accumulate(own, sums), traffic));
+                            fixed.read(v, span.clone().into(), 0..outputs, tile, prefetcher).start;
+                        let (sums, prefetcher) = (sums.as_mut_ptr(), &mut *prefetcher);
+                        outlined!(v, self.row(v, loads, Half::Accumulate(own, sums), prefetcher));
                     }
                     let Some((_, writer)) = &mut halves.correlation else { continue };
                     writer.open(v, span.clone());
-                    let direct = writer.direct().and_then(|landing| {
-                        landing.of(span.clone().into(), 0).with_pitch(self.period)
-                    });
+                    let direct = writer
+                        .direct()
+                        .and_then(|store| store.of(span.clone().into(), 0).with_pitch(self.period));
                     let to = &direct.unwrap_or(Tile { pitch: self.period, ..tile }.into());
-                    let ahead = &mut *traffic;
+                    let ahead = &mut *prefetcher;
                     outlined!(v, self.row(v, loads, Half::Correlate(to), ahead));
                     if direct.is_none() {
-                        writer.put(v, tile, span.into(), 0..outputs, traffic);
+                        writer.put(v, tile, span.into(), 0..outputs, prefetcher);
                     }
                 }
             }
@@ -154,14 +154,14 @@ impl<'a> Narrow<'a> {
                 writer.close(v);
             }
             if let Some((_, totals)) = halves.accumulation {
-                let places = packed_indices(self.sweep, self.period);
+                let places = packed_indices(self.pass, self.period);
                 places.zip(&*sums).for_each(|(index, sum)| *totals.add(index) += sum);
             }
         }
     }
 
     fn list_loads(&self, target: usize, sliding: &mut Rows, loads: &mut Vec<Load>) {
-        let Sweep { walks: [rows, columns], geometry, lanes, .. } = self.sweep;
+        let DepthwisePass { walks: [rows, columns], geometry, lanes, .. } = self.pass;
         let (image, window) = (target / rows.targets, geometry.columns.window);
         loads.clear();
         sliding.advance();
@@ -176,10 +176,10 @@ impl<'a> Narrow<'a> {
     }
 
     #[inline(always)]
-    unsafe fn row<V: Vector>(&self, v: V, loads: &[Load], half: Half, traffic: &mut Traffic) {
+    unsafe fn row<V: Vector>(&self, v: V, loads: &[Load], half: Half, prefetcher: &mut Prefetcher) {
         let (period, all) = (self.period, v.lanes(V::LANES));
-        let len = self.sweep.walks[1].targets * self.sweep.geometry.out_channels;
-        let ahead = &mut traffic.lookahead(len.div_ceil(BLOCK * V::LANES) * loads.len(), 4);
+        let len = self.pass.walks[1].targets * self.pass.geometry.out_channels;
+        let ahead = &mut prefetcher.lookahead(len.div_ceil(BLOCK * V::LANES) * loads.len(), 4);
         for first in (0..len.div_ceil(period)).step_by(BLOCK) {
             for vector in 0..self.firsts.len() {
                 let left = len.saturating_sub(first * period + vector * V::LANES);
@@ -227,7 +227,7 @@ impl<'a> Narrow<'a> {
         let (column, advance, weights) =
             (vector * V::LANES, self.advance, self.weights.padded_from(0));
         let (shift, first_tap) =
-            (first * advance + self.firsts[vector], column * self.sweep.geometry.taps());
+            (first * advance + self.firsts[vector], column * self.pass.geometry.taps());
         let (first_picks, period) = (self.picks.padded_from(column), self.period);
         // SAFETY: the caller's promise, and the weights and sums have every tap of every vector.
         unsafe {
@@ -275,8 +275,8 @@ impl<'a> Narrow<'a> {
 }
 
 /// The place in the packed filter of each of [`Narrow::weights`].
-fn packed_indices(sweep: &Sweep, period: usize) -> impl Iterator<Item = usize> {
-    let Sweep { geometry, lanes, .. } = *sweep;
+fn packed_indices(pass: &DepthwisePass, period: usize) -> impl Iterator<Item = usize> {
+    let DepthwisePass { geometry, lanes, .. } = *pass;
     pieces(0..period, lanes).flat_map(move |vector| {
         let channels = vector.map(|float| float % geometry.out_channels);
         let firsts: Vec<_> =

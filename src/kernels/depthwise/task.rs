@@ -5,48 +5,50 @@
 
 use std::ops::Range;
 
-use super::bands::{Band, Cut};
-use super::block::{Accumulating, Correlating, Run, Runs, Stretch};
-use super::fold::fold;
-use super::sweep::{Halves, Sweep};
-use crate::kernels::fusion::{Landing, Pixels, Rows, Tile};
+use super::block::{Accumulating, Correlating, Stretch, TapRun, TapRuns};
+use super::multiplier::sum_groups;
+use super::pass::{DepthwisePass, Halves};
+use super::tiling::{RowBand, Tiling};
+use crate::kernels::fusion::{Pixels, Rows, Tile, TileStore};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{by_image, pieces};
+use crate::kernels::prefetch::Prefetcher;
 use crate::kernels::simd::Vector;
-use crate::kernels::traffic::Traffic;
 
 /// About the prefetch slots in the work on one vector of the target.
 const SLOTS_PER_VECTOR: usize = 3;
 
-pub(super) struct Task<'a> {
-    sweep: &'a Sweep<'a>,
-    cut: &'a Cut,
+pub(super) struct DepthwiseTask<'a> {
+    pass: &'a DepthwisePass<'a>,
+    tiling: &'a Tiling,
     sliding: Rows<'a>,
     halves: Halves<'a>,
     /// The runs of each column phase of the stack.
-    runs: Vec<Runs>,
+    runs: Vec<TapRuns>,
     tile: Buffer,
-    /// A span before its channels are folded, and room to fold it.
-    unfolded: Option<[Buffer; 2]>,
-    traffic: Traffic,
+    /// A span before its channels are summed in groups, and room for the sums.
+    unsummed: Option<[Buffer; 2]>,
+    prefetcher: Prefetcher,
 }
 
-impl<'a> Task<'a> {
-    pub fn new(sweep: &'a Sweep<'a>, cut: &'a Cut, halves: Halves<'a>) -> Self {
-        let (columns, channels) = (&sweep.walks[1], sweep.geometry.out_channels);
-        let folds = halves.correlation.as_ref().is_some_and(|(how, _)| how.folded > 1);
-        let span_len = columns.targets_of(&(0..cut.stretch)).len() * channels;
-        let band_len = cut.band * columns.targets_of(&(0..cut.strip)).len() * channels;
-        let repeats = channels / sweep.sliding.channels();
+impl<'a> DepthwiseTask<'a> {
+    pub fn new(pass: &'a DepthwisePass<'a>, tiling: &'a Tiling, halves: Halves<'a>) -> Self {
+        let (columns, channels) = (&pass.walks[1], pass.geometry.out_channels);
+        let sums_channels =
+            halves.correlation.as_ref().is_some_and(|(how, _)| how.summed_channels > 1);
+        let span_len = columns.targets_of(&(0..tiling.stretch)).len() * channels;
+        let band_len = tiling.band * columns.targets_of(&(0..tiling.strip)).len() * channels;
+        let repeats = channels / pass.sliding.channels();
         Self {
-            sweep,
-            cut,
-            sliding: Rows::new(sweep.sliding, columns.sources, cut.window(&sweep.walks), repeats),
+            pass,
+            tiling,
+            sliding: Rows::new(pass.sliding, columns.sources, tiling.window(&pass.walks), repeats),
             halves,
-            runs: vec![Runs::default(); sweep.phases.len()],
-            tile: Buffer::scratch(cut.stack * cut.stretch * cut.group),
-            unfolded: folds.then(|| [(); 2].map(|()| Buffer::scratch(cut.stack * span_len))),
-            traffic: Traffic::starting_with(SLOTS_PER_VECTOR * band_len / sweep.lanes),
+            runs: vec![TapRuns::default(); pass.phases.len()],
+            tile: Buffer::scratch(tiling.stack * tiling.stretch * tiling.group),
+            unsummed: sums_channels
+                .then(|| [(); 2].map(|()| Buffer::scratch(tiling.stack * span_len))),
+            prefetcher: Prefetcher::starting_with(SLOTS_PER_VECTOR * band_len / pass.lanes),
         }
     }
 
@@ -54,27 +56,27 @@ impl<'a> Task<'a> {
     /// The halves are this task's, for these target rows.
     #[inline(always)]
     pub unsafe fn run<V: Vector>(mut self, v: V, targets: Range<usize>) {
-        let (walks @ [rows, columns], cut) = (&self.sweep.walks, self.cut);
+        let (walks @ [rows, columns], tiling) = (&self.pass.walks, self.tiling);
         // The next task is most often this thread's too.
-        let beyond = Band {
-            targets: targets.end..targets.end + cut.band,
-            positions: 0..cut.strip.min(columns.phases[0].count),
+        let beyond = RowBand {
+            targets: targets.end..targets.end + tiling.band,
+            positions: 0..tiling.strip.min(columns.phases[0].count),
         };
-        let (bands, mut strip) = (cut.bands(walks, targets), 0..0);
-        for (index, Band { targets, positions }) in bands.iter().enumerate() {
+        let (bands, mut strip) = (tiling.bands(walks, targets), 0..0);
+        for (index, RowBand { targets, positions }) in bands.iter().enumerate() {
             if strip != *positions {
                 strip = positions.clone();
                 self.sliding.start_strip(columns.sources_of(positions).start);
             }
             let upcoming = bands.get(index + 1).unwrap_or(&beyond);
-            self.sweep.announce(upcoming, (&self.sliding, &self.halves), &mut self.traffic);
+            self.pass.enqueue(upcoming, (&self.sliding, &self.halves), &mut self.prefetcher);
             for (image, within) in by_image(targets.clone(), rows.targets) {
-                for within in pieces(within, cut.stack) {
+                for within in pieces(within, tiling.stack) {
                     self.list_runs(image, within.clone());
                     let stack =
                         image * rows.targets + within.start..image * rows.targets + within.end;
                     let mut fetched = 0;
-                    for positions in pieces(positions.clone(), cut.stretch) {
+                    for positions in pieces(positions.clone(), tiling.stretch) {
                         let sources = columns.sources_of(&positions);
                         let new = fetched.max(sources.start)..sources.end;
                         fetched = sources.end;
@@ -92,7 +94,7 @@ impl<'a> Task<'a> {
 
     #[inline(always)]
     fn list_runs(&mut self, image: usize, targets: Range<usize>) {
-        let Sweep { walks: [rows, _], geometry, phases, lanes, .. } = self.sweep;
+        let DepthwisePass { walks: [rows, _], geometry, phases, lanes, .. } = self.pass;
         let pitch = self.sliding.pitch as isize;
         for runs in &mut self.runs {
             runs.all.clear();
@@ -104,7 +106,7 @@ impl<'a> Task<'a> {
             for (tap, row) in rows.reads(target) {
                 let row = self.sliding.locate(image * rows.sources + row);
                 for (runs, phase) in self.runs.iter_mut().zip(phases) {
-                    runs.all.extend(phase.firsts.iter().map(|&(place, column)| Run {
+                    runs.all.extend(phase.firsts.iter().map(|&(place, column)| TapRun {
                         column,
                         start: row.wrapping_offset(column.wrapping_mul(pitch)),
                         taps: (tap * geometry.columns.window + place) * lanes,
@@ -127,7 +129,7 @@ impl<'a> Task<'a> {
         positions: &Range<usize>,
         new: &Range<usize>,
     ) {
-        let Sweep { walks: [_, columns], geometry, .. } = self.sweep;
+        let DepthwisePass { walks: [_, columns], geometry, .. } = self.pass;
         let (row_start, within) = (stack.start * columns.targets, columns.targets_of(positions));
         let span = row_start + within.start..row_start + within.end;
         // SAFETY: the rows are this task's, and the phases cover each pixel of the span once. A writer
@@ -136,8 +138,8 @@ impl<'a> Task<'a> {
             if let Some((_, writer)) = &mut self.halves.correlation {
                 writer.open(v, span.clone());
             }
-            for channels in pieces(0..geometry.out_channels, self.cut.group) {
-                self.sliding.fetch(v, [new, &channels], &mut self.traffic);
+            for channels in pieces(0..geometry.out_channels, self.tiling.group) {
+                self.sliding.fetch(v, [new, &channels], &mut self.prefetcher);
                 for (index, phase) in columns.phases.iter().enumerate() {
                     let positions = positions.start..positions.end.min(phase.count);
                     if !positions.is_empty() {
@@ -145,7 +147,7 @@ impl<'a> Task<'a> {
                     }
                 }
             }
-            self.fold_spans(v, span, stack.len());
+            self.put_summed(v, span, stack.len());
         }
     }
 
@@ -158,11 +160,12 @@ impl<'a> Task<'a> {
         [positions, channels]: [Range<usize>; 2],
         (span, height): (&Range<usize>, usize),
     ) {
-        let Sweep { walks: [_, columns], geometry, phases, .. } = self.sweep;
-        let (all, step, traffic) = (geometry.out_channels, columns.target_step, &mut self.traffic);
+        let DepthwisePass { walks: [_, columns], geometry, phases, .. } = self.pass;
+        let (all, step, prefetcher) =
+            (geometry.out_channels, columns.target_step, &mut self.prefetcher);
         let in_span = Pixels { first: columns.phases[phase].first, step, count: positions.len() };
         let pixels = Pixels { first: span.start + in_span.first, ..in_span };
-        let (tile, first) = (Tile::new(&mut self.tile, self.cut.group), channels.start);
+        let (tile, first) = (Tile::new(&mut self.tile, self.tiling.group), channels.start);
         let (in_tile, in_tensor) = (pixels.count * tile.pitch, columns.targets * all);
         // Whole rows are evenly spaced pixels all the way down, and go in one call.
         let merged = if pixels.count * step == columns.targets { height } else { 1 };
@@ -173,14 +176,14 @@ impl<'a> Task<'a> {
                 Pixels { first, step, count: merged * pixels.count },
             )
         });
-        let (mut correlating, mut accumulating, mut finishing) = (None, None, None);
+        let (mut correlating, mut accumulating, mut tile_writer) = (None, None, None);
         if let Some((source, sums)) = self.halves.accumulation {
             let (fixed, row_pitch) = match source.in_place() {
                 Some(stored) => (stored.of(pixels, first), in_tensor),
                 None => {
                     for (tile, pixels) in calls.clone() {
                         // SAFETY: the pixels are in the fixed tensor, and the tile holds a stretch.
-                        unsafe { source.fetch(v, pixels, channels.clone(), tile, traffic) };
+                        unsafe { source.fetch(v, pixels, channels.clone(), tile, prefetcher) };
                     }
                     (tile, in_tile)
                 }
@@ -188,14 +191,14 @@ impl<'a> Task<'a> {
             accumulating = Some(Accumulating { fixed, row_pitch, sums });
         }
         if let Some((how, writer)) = &self.halves.correlation {
-            let (to, row_pitch) = if let Some([row, _]) = &mut self.unfolded {
+            let (to, row_pitch) = if let Some([row, _]) = &mut self.unsummed {
                 (Tile::new(row, all).of(in_span, first).into(), span.len() * all)
-            } else if let Some(landing) =
-                writer.direct().map(|to| to.of(pixels, first)).filter(Landing::is_ready)
+            } else if let Some(store) =
+                writer.direct().map(|to| to.of(pixels, first)).filter(TileStore::is_ready)
             {
-                (landing, in_tensor)
+                (store, in_tensor)
             } else {
-                finishing = Some(writer);
+                tile_writer = Some(writer);
                 (tile.into(), in_tile)
             };
             correlating =
@@ -205,32 +208,33 @@ impl<'a> Task<'a> {
         let stretch = Stretch { runs, shape, pitch, taps: geometry.taps(), positions, channels };
         // SAFETY: the runs are rows of the source, and the pixels are the writer's.
         unsafe {
-            stretch.run(v, correlating.as_ref(), accumulating.as_ref(), traffic);
-            if let Some(writer) = finishing {
+            stretch.run(v, correlating.as_ref(), accumulating.as_ref(), prefetcher);
+            if let Some(writer) = tile_writer {
                 for (tile, pixels) in calls {
-                    writer.put(v, tile, pixels, stretch.channels.clone(), traffic);
+                    writer.put(v, tile, pixels, stretch.channels.clone(), prefetcher);
                 }
             }
         }
     }
 
-    /// Hands `span` and the rows below it to the writer, if their channels had to be folded first.
+    /// Hands `span` and the rows below it to the writer, if their channels have to be summed first.
     #[inline(always)]
-    unsafe fn fold_spans<V: Vector>(&mut self, v: V, span: Range<usize>, height: usize) {
+    unsafe fn put_summed<V: Vector>(&mut self, v: V, span: Range<usize>, height: usize) {
         let (Some([values, spare]), Some((how, writer))) =
-            (&mut self.unfolded, &mut self.halves.correlation)
+            (&mut self.unsummed, &mut self.halves.correlation)
         else {
             return;
         };
-        let Sweep { walks: [_, columns], geometry, .. } = self.sweep;
+        let DepthwisePass { walks: [_, columns], geometry, .. } = self.pass;
         let values = &mut values[..height * span.len() * geometry.out_channels];
-        let folded = Tile::new(fold(v, values, spare, how.folded), geometry.in_channels);
+        let summed =
+            Tile::new(sum_groups(v, values, spare, how.summed_channels), geometry.in_channels);
         for row in 0..height {
             let (first, from) =
-                (span.start + row * columns.targets, folded.from(row * span.len(), 0));
+                (span.start + row * columns.targets, summed.from(row * span.len(), 0));
             let pixels = Pixels { first, ..span.clone().into() };
             // SAFETY: the pixels are the writer's, and scratch has a vector to spare.
-            unsafe { writer.put(v, from, pixels, 0..geometry.in_channels, &mut self.traffic) };
+            unsafe { writer.put(v, from, pixels, 0..geometry.in_channels, &mut self.prefetcher) };
         }
     }
 }

@@ -13,25 +13,25 @@ use crate::kernels::simd::Simd;
 /// Does [`elementwise::transfer`], unless the work has more than one stage.
 pub(in crate::kernels) fn transfer(simd: Simd, from: &Operands, to: &mut Sink) -> Option<Sums> {
     let (data, transform, per_image) = from.second.is_none().then(|| from.first.parts())?;
-    let (destination, addend, finish) = to.parts();
+    let (destination, addend, epilogue) = to.parts();
     let axes = Axes { outer: 1, count: from.first.pixels(), inner: from.first.channels() };
     if let (Transform::Plain, None, None) = (transform, per_image, addend) {
-        match finish {
+        match epilogue {
             Epilogue::Moments => return Some(moments(simd, axes, data, destination)),
-            Epilogue::Gradient(pending, buffer) => {
-                return Some(gradient(simd, axes, pending, [data, buffer], destination));
+            Epilogue::Gradient(affine, buffer) => {
+                return Some(gradient(simd, axes, affine, [data, buffer], destination));
             }
             Epilogue::Activate(_) => {}
         }
     }
-    let (Epilogue::Activate(Activation::Identity), Some(to)) = (finish, destination) else {
+    let (Epilogue::Activate(Activation::Identity), Some(to)) = (epilogue, destination) else {
         return None;
     };
     match (transform, per_image, addend) {
         (Transform::Plain, None, Some(addend)) => {
             elementwise::map(simd, to, [data, addend], |[a, b]| a + b);
         }
-        (Transform::Activate(pending), None, None) => activate(simd, axes, pending, data, to),
+        (Transform::Activate(affine), None, None) => activate(simd, axes, affine, data, to),
         (Transform::NormGradient(norm, input), None, None) => {
             norm_gradient(simd, axes, norm, [data, input], to);
         }
@@ -69,9 +69,9 @@ pub(in crate::kernels) fn image_sums(
     Some(())
 }
 
-fn activate(simd: Simd, axes: Axes, pending: &AffineActivation, buffer: &[f32], to: &mut [f32]) {
+fn activate(simd: Simd, axes: Axes, affine: &AffineActivation, buffer: &[f32], to: &mut [f32]) {
     let (activation, mut axes, mut short) =
-        (pending.activation, axes, [&*pending.scale, &*pending.shift]);
+        (affine.activation, axes, [&*affine.scale, &*affine.shift]);
     // An activation on its own has the same coefficients for every channel, so one will do.
     let bits = short.map(bytemuck::cast_slice::<f32, u32>);
     if axes.inner > 1 && bits.iter().all(|bits| bits[1..] == bits[..bits.len() - 1]) {
@@ -99,12 +99,12 @@ fn norm_gradient(simd: Simd, axes: Axes, norm: &NormGradient, full: [&[f32]; 2],
 fn gradient(
     simd: Simd,
     axes: Axes,
-    pending: &AffineActivation,
+    affine: &AffineActivation,
     full: [&[f32]; 2],
     to: Option<&mut [f32]>,
 ) -> Sums {
     let (&AffineActivation { ref scale, ref shift, ref mean, activation }, mut sums) =
-        (pending, vec![0.0; 2 * axes.inner]);
+        (affine, vec![0.0; 2 * axes.inner]);
     Sweep::new(axes, full, [scale, shift, mean]).writing(to).summing(1.0, &mut sums).run(
         simd,
         formula!(activation, |v, [gradient, y], [scale, shift, mean]| {

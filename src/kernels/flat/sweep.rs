@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::Axes;
-use super::tables::{expand, fold};
+use super::tables::{expand, sum_repeats};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Disjoint, Split, pieces};
 use crate::kernels::partials::Partials;
@@ -36,7 +36,7 @@ pub(super) struct Sweep<'a, const FULL: usize, const SHORT: usize, const SUMS: u
 }
 
 /// Runs of `period` floats that start `pitch` apart in `span`. The last may be cut short.
-pub(super) struct Block<const FULL: usize, const SHORT: usize, const SUMS: usize> {
+pub(super) struct SweepBlock<const FULL: usize, const SHORT: usize, const SUMS: usize> {
     pub simd: Simd,
     span: Range<usize>,
     period: usize,
@@ -71,7 +71,7 @@ macro_rules! formula {
 
 pub(super) use formula;
 
-impl<const FULL: usize, const SHORT: usize, const SUMS: usize> Block<FULL, SHORT, SUMS> {
+impl<const FULL: usize, const SHORT: usize, const SUMS: usize> SweepBlock<FULL, SHORT, SUMS> {
     #[inline(always)]
     pub fn each<V: Vector>(
         &self,
@@ -126,60 +126,68 @@ impl<'a, const FULL: usize, const SHORT: usize, const SUMS: usize> Sweep<'a, FUL
         Self { sums, scale, ..self }
     }
 
-    pub fn run(self, simd: Simd, formula: &(dyn Fn(&Block<FULL, SHORT, SUMS>) + Sync)) {
+    pub fn run(self, simd: Simd, formula: &(dyn Fn(&SweepBlock<FULL, SHORT, SUMS>) + Sync)) {
         let Self { axes: axes @ Axes { count, inner, .. }, full, short, output, sums, scale } =
             self;
         assert_eq!(sums.len(), SUMS * axes.short_len());
         if axes.full_len() == 0 {
             return sums.fill(0.0);
         }
-        let cut = Cut::new(axes, FULL + usize::from(output.is_some()), SUMS > 0);
-        let (output, partials) = (output.map(Disjoint::new), Partials::new(sums, cut.rows.parts));
-        parallel::for_each(cut.outer.parts * cut.rows.parts * cut.columns.parts, &|task| {
-            let (part, columns) = (task / cut.columns.parts, task % cut.columns.parts);
-            let (outer, part) = (cut.outer.range(part / cut.rows.parts), part % cut.rows.parts);
-            let (rows, columns) = (cut.rows.range(part), cut.columns.range(columns));
-            let layout = [cut.repeats, columns.len()];
-            let room = (cut.images * cut.repeats * columns.len()).next_multiple_of(LINE) + LINE;
-            let copied = if cut.repeats > 1 { SHORT } else { 0 };
-            let mut scratch = Buffer::scratch((copied + SUMS) * room);
-            let (tables, totals) = scratch[..(copied + SUMS) * room].split_at_mut(copied * room);
-            for images in pieces(outer, cut.images) {
-                let last = images.end - 1;
-                let place = images.start * inner + columns.start..last * inner + columns.end;
-                let mut short = short.map(|values| &values[place.clone()]);
-                for (values, table) in short.iter_mut().zip(tables.chunks_exact_mut(room)) {
-                    expand(simd, values, layout, table);
-                    *values = table;
+        let tiling = SweepTiling::new(axes, FULL + usize::from(output.is_some()), SUMS > 0);
+        let (output, partials) =
+            (output.map(Disjoint::new), Partials::new(sums, tiling.rows.parts));
+        parallel::for_each(
+            tiling.outer.parts * tiling.rows.parts * tiling.columns.parts,
+            &|task| {
+                let (part, columns) = (task / tiling.columns.parts, task % tiling.columns.parts);
+                let (outer, part) =
+                    (tiling.outer.range(part / tiling.rows.parts), part % tiling.rows.parts);
+                let (rows, columns) = (tiling.rows.range(part), tiling.columns.range(columns));
+                let layout = [tiling.repeats, columns.len()];
+                let room =
+                    (tiling.images * tiling.repeats * columns.len()).next_multiple_of(LINE) + LINE;
+                let copied = if tiling.repeats > 1 { SHORT } else { 0 };
+                let mut scratch = Buffer::scratch((copied + SUMS) * room);
+                let (tables, totals) =
+                    scratch[..(copied + SUMS) * room].split_at_mut(copied * room);
+                for images in pieces(outer, tiling.images) {
+                    let last = images.end - 1;
+                    let place = images.start * inner + columns.start..last * inner + columns.end;
+                    let mut short = short.map(|values| &values[place.clone()]);
+                    for (values, table) in short.iter_mut().zip(tables.chunks_exact_mut(room)) {
+                        expand(simd, values, layout, table);
+                        *values = table;
+                    }
+                    totals.fill(0.0);
+                    let first_total = totals.as_mut_ptr();
+                    formula(&SweepBlock {
+                        simd,
+                        span: (images.start * count + rows.start) * inner + columns.start
+                            ..(last * count + rows.end) * inner,
+                        period: tiling.repeats * place.len(),
+                        pitch: tiling.repeats * images.len() * inner,
+                        full: full.map(<[f32]>::as_ptr),
+                        short: short.map(<[f32]>::as_ptr),
+                        output: output.as_ref().map(|output| output.at(0)),
+                        sums: std::array::from_fn(|term| first_total.wrapping_add(term * room)),
+                    });
+                    for (term, table) in totals.chunks_exact(room).enumerate() {
+                        let at = partials
+                            .share(part)
+                            .wrapping_add(term * axes.short_len() + place.start);
+                        // SAFETY: the place is in this part's share of the sums, and is this task's alone.
+                        let sums = unsafe { std::slice::from_raw_parts_mut(at, place.len()) };
+                        sum_repeats(simd, table, layout, scale, sums);
+                    }
                 }
-                totals.fill(0.0);
-                let first_total = totals.as_mut_ptr();
-                formula(&Block {
-                    simd,
-                    span: (images.start * count + rows.start) * inner + columns.start
-                        ..(last * count + rows.end) * inner,
-                    period: cut.repeats * place.len(),
-                    pitch: cut.repeats * images.len() * inner,
-                    full: full.map(<[f32]>::as_ptr),
-                    short: short.map(<[f32]>::as_ptr),
-                    output: output.as_ref().map(|output| output.at(0)),
-                    sums: std::array::from_fn(|term| first_total.wrapping_add(term * room)),
-                });
-                for (term, table) in totals.chunks_exact(room).enumerate() {
-                    let at =
-                        partials.share(part).wrapping_add(term * axes.short_len() + place.start);
-                    // SAFETY: the place is in this part's share of the sums, and is this task's alone.
-                    let sums = unsafe { std::slice::from_raw_parts_mut(at, place.len()) };
-                    fold(simd, table, layout, scale, sums);
-                }
-            }
-        });
+            },
+        );
         partials.add_up(simd);
     }
 }
 
 /// How each axis is shared among tasks, and what a run holds.
-struct Cut {
+struct SweepTiling {
     outer: Split,
     rows: Split,
     columns: Split,
@@ -189,7 +197,7 @@ struct Cut {
     repeats: usize,
 }
 
-impl Cut {
+impl SweepTiling {
     /// The sweep moves this many full `tensors`.
     fn new(axes: Axes, tensors: usize, has_sums: bool) -> Self {
         let Axes { outer, count, inner } = axes;

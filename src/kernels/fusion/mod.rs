@@ -1,26 +1,26 @@
 //! The two ends of every kernel, where batch norm and activations ride along.
 //!
-//! A kernel reads through a [`Source`], which applies whatever is pending on a tensor as it loads,
+//! A kernel reads through a [`Source`], which applies a tensor's [`Transform`] as it loads,
 //! and writes through a [`Sink`], which takes statistics or an activation's gradient as it stores.
 //! Both see a tensor as pixels of `channels` floats, and both mask their channel tails.
 
 mod activation;
-mod landing;
-mod pending;
+mod coefficients;
 mod rows;
 mod sink;
 mod source;
 mod sums;
+mod tile_store;
 mod writer;
 
 pub use activation::Activation;
 pub(crate) use activation::each_activation;
-pub(crate) use landing::Landing;
-pub(crate) use pending::{AffineActivation, NormGradient, PerChannel};
+pub(crate) use coefficients::{AffineActivation, NormGradient, PerChannel};
 pub(crate) use rows::Rows;
 pub(crate) use sink::{Epilogue, Sink};
 pub(crate) use source::{PerImage, Source, Transform};
 pub(crate) use sums::Sums;
+pub(crate) use tile_store::TileStore;
 pub(crate) use writer::Writer;
 
 /// Evenly spaced pixels of a tensor.

@@ -2,8 +2,8 @@ use std::ops::Range;
 
 use super::{Source, Tile, padded_pitch};
 use crate::kernels::memory::Buffer;
+use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
 use crate::kernels::simd::{LINE, Vector, outlined, times};
-use crate::kernels::traffic::{Region, Traffic};
 
 /// The image rows under a sliding window, as plain values.
 ///
@@ -101,9 +101,11 @@ impl<'a> Rows<'a> {
     }
 
     #[inline]
-    pub fn announce(&self, [rows, columns]: [Range<usize>; 2], traffic: &mut Traffic) {
-        self.source
-            .announce(Region::new(rows, columns, self.width, self.source.channels()), traffic);
+    pub fn enqueue(&self, [rows, columns]: [Range<usize>; 2], prefetcher: &mut Prefetcher) {
+        self.source.enqueue(
+            PrefetchRegion::new(rows, columns, self.width, self.source.channels()),
+            prefetcher,
+        );
     }
 
     /// Where column 0 of `row` would be. It stays there until a row a whole span away is asked for.
@@ -134,7 +136,7 @@ impl<'a> Rows<'a> {
         &mut self,
         v: V,
         [columns, channels]: [&Range<usize>; 2],
-        traffic: &mut Traffic,
+        prefetcher: &mut Prefetcher,
     ) {
         for &(row, start) in &self.fresh {
             let pixels = row * self.width + columns.start..row * self.width + columns.end;
@@ -147,7 +149,7 @@ impl<'a> Rows<'a> {
             }
             // SAFETY: `locate` checked the row, and a slot has room for the columns that are read.
             unsafe {
-                self.source.fetch(v, pixels.into(), wanted, tile, traffic);
+                self.source.fetch(v, pixels.into(), wanted, tile, prefetcher);
                 if !picks.is_empty() {
                     repeat_channels(v, tile, (columns.len(), picks), to);
                 }

@@ -1,7 +1,7 @@
 use std::ops::Range;
 
-use super::landing::Work;
 use super::sums::PartialSums;
+use super::tile_store::RegisterEpilogue;
 use super::{Activation, AffineActivation, Sums, Writer};
 use crate::kernels::parallel::Disjoint;
 use crate::kernels::simd::{LINE, Simd};
@@ -16,18 +16,18 @@ pub(crate) enum Epilogue<'a> {
     Activate(Activation),
     /// The sums are of `x` and of `x * x`.
     Moments,
-    /// The values are gradients at the output of a pending activation on the given buffer `y`. They
+    /// The values are gradients at the output of an affine activation of the given buffer `y`. They
     /// are taken back through it to `dz`. The sums are of `dz` and of `dz * (y - mean)`.
     Gradient(&'a AffineActivation, &'a [f32]),
 }
 
-/// Where a kernel's results go: `finish(result + addend)`.
+/// Where a kernel's results go: `epilogue(result + addend)`.
 pub(crate) struct Sink<'a> {
     destination: Option<&'a mut [f32]>,
     len: usize,
     channels: usize,
     addend: Option<&'a [f32]>,
-    finish: Epilogue<'a>,
+    epilogue: Epilogue<'a>,
 }
 
 impl<'a> Sink<'a> {
@@ -38,8 +38,8 @@ impl<'a> Sink<'a> {
 
     /// A sink that keeps only the sums.
     pub fn discard(len: usize, channels: usize) -> Self {
-        let finish = Epilogue::Activate(Activation::Identity);
-        Self { destination: None, len, channels, addend: None, finish }
+        let epilogue = Epilogue::Activate(Activation::Identity);
+        Self { destination: None, len, channels, addend: None, epilogue }
     }
 
     pub fn adding(self, addend: Option<&'a [f32]>) -> Self {
@@ -47,16 +47,16 @@ impl<'a> Sink<'a> {
         Self { addend, ..self }
     }
 
-    pub fn with_epilogue(self, finish: Epilogue<'a>) -> Self {
-        if let Epilogue::Gradient(pending, buffer) = finish {
-            assert!(pending.has_channels(self.channels) && buffer.len() == self.len);
+    pub fn with_epilogue(self, epilogue: Epilogue<'a>) -> Self {
+        if let Epilogue::Gradient(affine, buffer) = epilogue {
+            assert!(affine.has_channels(self.channels) && buffer.len() == self.len);
         }
-        Self { finish, ..self }
+        Self { epilogue, ..self }
     }
 
-    /// The destination, the addend and the finish.
+    /// The destination, the addend and the epilogue.
     pub fn parts(&mut self) -> (Option<&mut [f32]>, Option<&'a [f32]>, Epilogue<'a>) {
-        (self.destination.as_deref_mut(), self.addend, self.finish)
+        (self.destination.as_deref_mut(), self.addend, self.epilogue)
     }
 
     /// Whether it takes `pixels` pixels of `channels` floats.
@@ -66,13 +66,13 @@ impl<'a> Sink<'a> {
 
     /// The same sink with `count` pixels to each of its own, if it does nothing by channel.
     pub fn merging_pixels(self, count: usize) -> Result<Self, Self> {
-        let is_uniform = matches!(self.finish, Epilogue::Activate(_));
+        let is_uniform = matches!(self.epilogue, Epilogue::Activate(_));
         if is_uniform { Ok(Self { channels: count * self.channels, ..self }) } else { Err(self) }
     }
 
     /// `parts`, or more if that many would make the sums too long.
     pub fn parts_for(&self, parts: usize) -> usize {
-        match self.finish {
+        match self.epilogue {
             Epilogue::Activate(_) => parts,
             _ => parts.max((self.len / self.channels.max(1) / PIXELS_PER_SUM).next_power_of_two()),
         }
@@ -80,7 +80,8 @@ impl<'a> Sink<'a> {
 
     /// Whether a micro-kernel can [store to it itself](Writer::direct).
     pub fn is_direct(&self) -> bool {
-        self.destination.is_some() && Work::of(self.finish, std::ptr::null_mut()).is_some()
+        self.destination.is_some()
+            && RegisterEpilogue::of(self.epilogue, std::ptr::null_mut()).is_some()
     }
 
     /// Whether it could be streamed only through a buffer, which takes its spans in order.
@@ -92,14 +93,14 @@ impl<'a> Sink<'a> {
 
     /// Readies the sink for tasks that cut its pixels into `parts`.
     pub fn share(self, simd: Simd, parts: usize) -> SharedSink<'a> {
-        let has_sums = !matches!(self.finish, Epilogue::Activate(_));
+        let has_sums = !matches!(self.epilogue, Epilogue::Activate(_));
         SharedSink {
             simd,
             destination: self.destination.map(Disjoint::new),
             len: self.len,
             channels: self.channels,
             addend: self.addend,
-            finish: self.finish,
+            epilogue: self.epilogue,
             sums: has_sums.then(|| PartialSums::new(parts, self.channels)),
         }
     }
@@ -117,7 +118,7 @@ pub(crate) struct SharedSink<'a> {
     len: usize,
     channels: usize,
     addend: Option<&'a [f32]>,
-    finish: Epilogue<'a>,
+    epilogue: Epilogue<'a>,
     sums: Option<PartialSums>,
 }
 
@@ -146,7 +147,7 @@ impl SharedSink<'_> {
             len: self.len,
             channels: self.channels,
             addend: self.addend,
-            finish: self.finish,
+            epilogue: self.epilogue,
             // SAFETY: the caller's promise.
             sums: self
                 .sums
@@ -155,7 +156,7 @@ impl SharedSink<'_> {
         }
     }
 
-    /// The sums over all parts, or none if the finish takes none.
+    /// The sums over all parts, or none if the epilogue takes none.
     pub fn sums(self) -> Sums {
         self.sums.map(|sums| sums.total(self.simd)).unwrap_or_default()
     }

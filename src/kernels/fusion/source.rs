@@ -1,4 +1,4 @@
-//! Loads a tensor with its pending work applied.
+//! Loads a tensor with its transform applied.
 //!
 //! Loop order: groups of pixels, vectors of channels, the pixels of the group. A channel's
 //! coefficients stay in registers over the group.
@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use super::{AffineActivation, NormGradient, Pixels, Tile, each_activation};
 use crate::kernels::parallel::pieces;
+use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
 use crate::kernels::simd::{Vector, each_vector, outlined, times};
-use crate::kernels::traffic::{Region, Traffic};
 
 /// Pixels that one set of coefficients serves. More would stray too far from address order.
 const GROUP: usize = 4;
@@ -53,7 +53,7 @@ impl<'a> Source<'a> {
     pub fn new(data: &'a [f32], channels: usize, transform: Transform<'a>) -> Self {
         assert!(match transform {
             Transform::Plain | Transform::Zero => true,
-            Transform::Activate(pending) => pending.has_channels(channels),
+            Transform::Activate(affine) => affine.has_channels(channels),
             Transform::NormGradient(norm, input) => {
                 norm.has_channels(channels) && input.len() == data.len()
             }
@@ -82,7 +82,7 @@ impl<'a> Source<'a> {
         self.pixels * self.channels
     }
 
-    /// The stored values, and the work on them.
+    /// The stored values, and what is applied to them on loading.
     pub fn parts(&self) -> (&'a [f32], Transform<'a>, Option<PerImage<'a>>) {
         (self.data, self.transform, self.per_image)
     }
@@ -93,12 +93,12 @@ impl<'a> Source<'a> {
         matches!((self.transform, self.per_image), (Transform::Plain, None)).then_some(self.data)
     }
 
-    /// Tells `traffic` what a fetch of `region` will read.
+    /// Tells `prefetcher` what a fetch of `region` will read.
     #[inline]
-    pub fn announce(&self, region: Region, traffic: &mut Traffic) {
-        traffic.expect(self.data, region);
+    pub fn enqueue(&self, region: PrefetchRegion, prefetcher: &mut Prefetcher) {
+        prefetcher.enqueue(self.data, region);
         if let Transform::NormGradient(_, input) = self.transform {
-            traffic.expect(input, region);
+            prefetcher.enqueue(input, region);
         }
     }
 
@@ -113,13 +113,13 @@ impl<'a> Source<'a> {
         pixels: Pixels,
         channels: Range<usize>,
         spare: Tile,
-        traffic: &mut Traffic,
+        prefetcher: &mut Prefetcher,
     ) -> Tile {
         if self.as_plain().is_some() {
             return self.stored().of(pixels, channels.start);
         }
         // SAFETY: the caller's promise.
-        unsafe { self.fetch(v, pixels, channels, spare, traffic) };
+        unsafe { self.fetch(v, pixels, channels, spare, prefetcher) };
         spare
     }
 
@@ -146,7 +146,7 @@ impl<'a> Source<'a> {
         pixels: Pixels,
         channels: Range<usize>,
         to: Tile,
-        traffic: &mut Traffic,
+        prefetcher: &mut Prefetcher,
     ) {
         let from = self.stored().of(pixels, channels.start);
         let (count, width) = (pixels.count, channels.len());
@@ -156,27 +156,27 @@ impl<'a> Source<'a> {
             match self.transform {
                 Transform::Plain if self.per_image.is_some() => {}
                 Transform::Plain if from.pitch == width && to.pitch == width => {
-                    copy(v, from.start, to.start, count * width, traffic)
+                    copy(v, from.start, to.start, count * width, prefetcher)
                 }
                 Transform::Plain => {
-                    fill!(v, (from, to, count, channels), traffic, |_, lanes, at| lanes.load(at))
+                    fill!(v, (from, to, count, channels), prefetcher, |_, lanes, at| lanes.load(at))
                 }
                 Transform::Zero => {
-                    fill!(v, (from, to, count, channels), traffic, |_, _lanes, _| v.zero())
+                    fill!(v, (from, to, count, channels), prefetcher, |_, _lanes, _| v.zero())
                 }
-                Transform::Activate(pending) => {
-                    let activation = pending.activation;
+                Transform::Activate(affine) => {
+                    let activation = affine.activation;
                     each_activation!(
                         activation,
-                        fill!(v, (from, to, count, channels), traffic, |channel, lanes, at| {
-                            let (scale, shift) = (pending.scale.load(v, channel), pending.shift.load(v, channel));
+                        fill!(v, (from, to, count, channels), prefetcher, |channel, lanes, at| {
+                            let (scale, shift) = (affine.scale.load(v, channel), affine.shift.load(v, channel));
                             => activation.apply(lanes.load(at).mul_add(scale, shift))
                         })
                     )
                 }
                 Transform::NormGradient(norm, input) => {
                     let to_input = input.as_ptr().addr().wrapping_sub(self.data.as_ptr().addr());
-                    fill!(v, (from, to, count, channels), traffic, |channel, lanes, at| {
+                    fill!(v, (from, to, count, channels), prefetcher, |channel, lanes, at| {
                         let (scale, slope) = (norm.scale.load(v, channel), norm.slope.load(v, channel));
                         let (mean, offset) = (norm.mean.load(v, channel), norm.offset.load(v, channel));
                         => {
@@ -188,7 +188,7 @@ impl<'a> Source<'a> {
             }
             if let Some(per_image) = self.per_image {
                 let from = if matches!(self.transform, Transform::Plain) { from } else { to };
-                per_image.apply(v, pixels, (channels, self.channels), [from, to], traffic);
+                per_image.apply(v, pixels, (channels, self.channels), [from, to], prefetcher);
             }
         }
     }
@@ -203,7 +203,7 @@ impl PerImage<'_> {
         pixels: Pixels,
         (channels, all): (Range<usize>, usize),
         tiles: [Tile; 2],
-        traffic: &mut Traffic,
+        prefetcher: &mut Prefetcher,
     ) {
         let mut done = 0;
         while done < pixels.count {
@@ -214,7 +214,7 @@ impl PerImage<'_> {
             let ([from, to], channels) = (tiles.map(|tile| tile.from(done, 0)), channels.clone());
             // SAFETY: the factors have this image's channels, and both tiles these rows.
             unsafe {
-                fill!(v, (from, to, count, channels), traffic, |channel, lanes, at| {
+                fill!(v, (from, to, count, channels), prefetcher, |channel, lanes, at| {
                     let mut factors = [v.splat(1.0), v.zero()];
                     let () = for (factor, given) in factors.iter_mut().zip([self.gate, self.offset]) {
                         if let Some(given) = given {
@@ -237,10 +237,10 @@ pub(super) unsafe fn copy<V: Vector>(
     from: *const f32,
     to: *mut f32,
     len: usize,
-    traffic: &mut Traffic,
+    prefetcher: &mut Prefetcher,
 ) {
     outlined!(v, {
-        let mut ahead = traffic.lookahead(len.div_ceil(V::LANES), 2);
+        let mut ahead = prefetcher.lookahead(len.div_ceil(V::LANES), 2);
         // A store that straddles two lines costs several that do not.
         let head = v.lanes(len.min((to.addr() / 4).wrapping_neg() % V::LANES));
         // SAFETY: the caller's promise.
@@ -257,12 +257,12 @@ pub(super) unsafe fn copy<V: Vector>(
 /// Stores a value to each vector of `$count` rows of `$to`, given the same place in `$from`. The
 /// statements before the arrow run once for each group of rows.
 macro_rules! fill {
-    ($v:ident, ($from:ident, $to:ident, $count:ident, $channels:ident), $traffic:ident,
+    ($v:ident, ($from:ident, $to:ident, $count:ident, $channels:ident), $prefetcher:ident,
      |$channel:pat_param, $lanes:ident, $at:pat_param| { $(let $name:pat = $init:expr;)* => $value:expr }) => {{
-        let (channels, traffic) = ($channels.clone(), &mut *$traffic);
+        let (channels, prefetcher) = ($channels.clone(), &mut *$prefetcher);
         outlined!($v, {
             let is_roomy = $to.pitch >= channels.len().next_multiple_of($v.width());
-            let mut ahead = traffic.lookahead($count * channels.len().div_ceil(V::LANES), 1);
+            let mut ahead = prefetcher.lookahead($count * channels.len().div_ceil(V::LANES), 1);
             for rows in pieces(0..$count, GROUP) {
                 each_vector!($v, 0..channels.len(), |column, $lanes| {
                     let $channel = channels.start + column;
@@ -279,8 +279,8 @@ macro_rules! fill {
             }
         })
     }};
-    ($v:ident, $places:tt, $traffic:ident, |$channel:pat_param, $lanes:ident, $at:pat_param| $value:expr) => {
-        fill!($v, $places, $traffic, |$channel, $lanes, $at| { => $value })
+    ($v:ident, $places:tt, $prefetcher:ident, |$channel:pat_param, $lanes:ident, $at:pat_param| $value:expr) => {
+        fill!($v, $places, $prefetcher, |$channel, $lanes, $at| { => $value })
     };
 }
 

@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
-use super::landing::Work;
 use super::sums::Accumulator;
-use super::{Epilogue, Landing, Pixels, Tile, each_activation};
+use super::tile_store::RegisterEpilogue;
+use super::{Epilogue, Pixels, Tile, TileStore, each_activation};
+use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
 use crate::kernels::simd::{Vector, each_vector, outlined, times};
 use crate::kernels::stream::Stream;
-use crate::kernels::traffic::{Region, Traffic};
 
 pub(crate) struct Writer<'a> {
     /// Where element 0 of the tensor is, or would be, written. Null if values are discarded.
@@ -22,29 +22,29 @@ pub(crate) struct Writer<'a> {
     pub(super) len: usize,
     pub(super) channels: usize,
     pub(super) addend: Option<&'a [f32]>,
-    pub(super) finish: Epilogue<'a>,
+    pub(super) epilogue: Epilogue<'a>,
     pub(super) sums: *mut Accumulator,
 }
 
 impl Writer<'_> {
-    /// Tells `traffic` what writing `region` will touch, beyond the buffer of a gradient's finish.
+    /// Tells `prefetcher` what writing `region` will touch, beyond the buffer of a gradient's epilogue.
     #[inline]
-    pub fn announce(&self, region: Region, traffic: &mut Traffic) {
+    pub fn enqueue(&self, region: PrefetchRegion, prefetcher: &mut Prefetcher) {
         if let Some(addend) = self.addend {
-            traffic.expect(addend, region);
+            prefetcher.enqueue(addend, region);
         }
         if !self.streams && self.stream.is_none() && !self.origin.is_null() {
-            traffic.expect(std::ptr::slice_from_raw_parts(self.origin, self.len), region);
+            prefetcher.enqueue(std::ptr::slice_from_raw_parts(self.origin, self.len), region);
         }
     }
 
-    /// As [`Self::announce`], for a kernel that does not read the finish's buffer itself.
+    /// As [`Self::enqueue`], for a kernel that does not read the epilogue's buffer itself.
     #[inline]
-    pub fn announce_with_finish(&self, region: Region, traffic: &mut Traffic) {
-        if let Epilogue::Gradient(_, buffer) = self.finish {
-            traffic.expect(buffer, region);
+    pub fn enqueue_with_epilogue(&self, region: PrefetchRegion, prefetcher: &mut Prefetcher) {
+        if let Epilogue::Gradient(_, buffer) = self.epilogue {
+            prefetcher.enqueue(buffer, region);
         }
-        self.announce(region, traffic);
+        self.enqueue(region, prefetcher);
     }
 
     /// Closes the last span of pixels, and opens the next.
@@ -71,16 +71,17 @@ impl Writer<'_> {
         }
     }
 
-    /// The way for a kernel to store its results to the open span itself, if the finish is one that
+    /// The way for a kernel to store its results to the open span itself, if the epilogue is one that
     /// it can do in registers.
     #[inline(always)]
-    pub fn direct(&self) -> Option<Landing> {
-        let work = Work::of(self.finish, self.sums).filter(|_| !self.origin.is_null())?;
+    pub fn direct(&self) -> Option<TileStore> {
+        let epilogue =
+            RegisterEpilogue::of(self.epilogue, self.sums).filter(|_| !self.origin.is_null())?;
         let rows = |start: *const f32| Tile { start: start.cast_mut(), pitch: self.channels };
-        Some(Landing {
+        Some(TileStore {
             to: rows(self.origin),
             addend: self.addend.map(|addend| rows(addend.as_ptr())),
-            work,
+            epilogue,
             channel: 0,
             streams: self.streams,
         })
@@ -98,7 +99,7 @@ impl Writer<'_> {
         tile: Tile,
         pixels: Pixels,
         channels: Range<usize>,
-        traffic: &mut Traffic,
+        prefetcher: &mut Prefetcher,
     ) {
         let (first_channel, width, count, sums) =
             (channels.start, channels.len(), pixels.count, self.sums);
@@ -110,9 +111,9 @@ impl Writer<'_> {
         macro_rules! store {
             ($to:expr, $other:expr, |$column:ident, $lanes:ident| { $($before:stmt;)* }, |$x:ident, $at:pat_param| $value:expr, $after:expr) => {{
                 let ((to, streams), other): ((Tile, bool), Tile) = ($to, $other);
-                let traffic = &mut *traffic;
+                let prefetcher = &mut *prefetcher;
                 outlined!(v, {
-                    let mut ahead = traffic.lookahead(count * width.div_ceil(V::LANES), 1);
+                    let mut ahead = prefetcher.lookahead(count * width.div_ceil(V::LANES), 1);
                     each_vector!(v, 0..width, |$column, $lanes| {
                         $($before)*
                         let [mut from, mut at, mut beside] = [tile.at(0, $column), to.at(0, $column), other.at(0, $column)];
@@ -128,13 +129,13 @@ impl Writer<'_> {
             }};
         }
         // SAFETY: the sink checked each array's length against the tensor's, the pixels and lanes
-        // are in the tensor, and a finish that takes sums has this writer's accumulators.
+        // are in the tensor, and an epilogue that takes sums has this writer's accumulators.
         unsafe {
-            if self.direct().is_some_and(|landing| landing.is_plain())
+            if self.direct().is_some_and(|store| store.is_plain())
                 && tile.pitch == width
                 && to.pitch == width
             {
-                return super::source::copy(v, tile.start, to.start, count * width, traffic);
+                return super::source::copy(v, tile.start, to.start, count * width, prefetcher);
             }
             if let Some(addend) = self.addend {
                 store!(
@@ -145,7 +146,7 @@ impl Writer<'_> {
                     ()
                 );
             }
-            match self.finish {
+            match self.epilogue {
                 Epilogue::Activate(activation) => each_activation!(
                     activation,
                     store!(
@@ -170,8 +171,8 @@ impl Writer<'_> {
                     },
                     sums.add(moments.sums)
                 ),
-                Epilogue::Gradient(pending, buffer) => {
-                    let activation = pending.activation;
+                Epilogue::Gradient(affine, buffer) => {
+                    let activation = affine.activation;
                     each_activation!(
                         activation,
                         store!(
@@ -179,12 +180,10 @@ impl Writer<'_> {
                             rows(buffer.as_ptr()),
                             |column, lanes| {
                                 let channel = first_channel + column;
-                                let (scale, shift) = (
-                                    pending.scale.load(v, channel),
-                                    pending.shift.load(v, channel),
-                                );
+                                let (scale, shift) =
+                                    (affine.scale.load(v, channel), affine.shift.load(v, channel));
                                 let (mean, mut first, mut second) =
-                                    (pending.mean.load(v, channel), v.zero(), v.zero());
+                                    (affine.mean.load(v, channel), v.zero(), v.zero());
                             },
                             |gradient, at| {
                                 let y = lanes.load(at);

@@ -6,11 +6,11 @@
 
 use super::{each_group, offset_bytes, offsets_len};
 use crate::geometry::Geometry;
-use crate::kernels::fusion::{Landing, Sink, Sums, Tile, padded_pitch};
+use crate::kernels::fusion::{Sink, Sums, Tile, TileStore, padded_pitch};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split, pieces};
+use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
 use crate::kernels::simd::{Simd, Vector, outlined, vectorized};
-use crate::kernels::traffic::{Region, Traffic};
 
 const BLOCK: usize = 16;
 
@@ -35,7 +35,8 @@ pub(crate) fn argmax_grad(
     let are_bytes = offset_bytes(geometry) == 1;
 
     parallel::for_each(split.parts, &|part| {
-        let (targets, width, traffic) = (split.range(part), columns.targets, &mut Traffic::new());
+        let (targets, width, prefetcher) =
+            (split.range(part), columns.targets, &mut Prefetcher::new());
         // SAFETY: the rows are this task's alone.
         let mut writer = unsafe { sink.writer(part, 0..channels, BLOCK) };
         let mut buffer = Buffer::scratch(BLOCK * padded_pitch(channels));
@@ -45,12 +46,12 @@ pub(crate) fn argmax_grad(
                 let (first, first_source) = (target * width, target / rows.targets * rows.sources);
                 let new = rows.new_sources(&(target + 1..target + 2));
                 let (from, to) = (new.start * columns.sources, new.end * columns.sources);
-                traffic.next_block();
-                writer.announce_with_finish(
-                    Region::pixels(first + width..first + 2 * width, channels),
-                    traffic,
+                prefetcher.next_block();
+                writer.enqueue_with_epilogue(
+                    PrefetchRegion::pixels(first + width..first + 2 * width, channels),
+                    prefetcher,
                 );
-                traffic.expect(output_grad, Region::pixels(from..to, channels));
+                prefetcher.enqueue(output_grad, PrefetchRegion::pixels(from..to, channels));
                 row_reads.clear();
                 row_reads.extend(rows.reads(target % rows.targets).map(|(tap, row)| {
                     (
@@ -66,16 +67,15 @@ pub(crate) fn argmax_grad(
                         let (span, from) =
                             (first + block.start..first + block.end, [output_grad, offsets]);
                         writer.open(v, span.clone());
-                        let direct =
-                            writer.direct().map(|landing| landing.of(span.clone().into(), 0));
+                        let direct = writer.direct().map(|store| store.of(span.clone().into(), 0));
                         let to = (&direct.unwrap_or(tile.into()), channels);
                         if are_bytes {
-                            route::<_, true>(v, from, reads, to, traffic);
+                            route::<_, true>(v, from, reads, to, prefetcher);
                         } else {
-                            route::<_, false>(v, from, reads, to, traffic);
+                            route::<_, false>(v, from, reads, to, prefetcher);
                         }
                         if direct.is_none() {
-                            writer.put(v, tile, span.into(), 0..channels, traffic);
+                            writer.put(v, tile, span.into(), 0..channels, prefetcher);
                         }
                     }
                 }
@@ -93,16 +93,16 @@ type Read = (i32, usize);
 /// Fills a row of `to` for each list of column reads.
 ///
 /// # Safety
-/// The reads are real output pixels, and the landing has these rows.
+/// The reads are real output pixels, and `to` has these rows.
 #[inline(always)]
 unsafe fn route<V: Vector, const ARE_BYTES: bool>(
     v: V,
     [output_grad, offsets]: [&[f32]; 2],
     (rows, columns): (&[Read], &[Vec<Read>]),
-    (to, channels): (&Landing, usize),
-    traffic: &mut Traffic,
+    (to, channels): (&TileStore, usize),
+    prefetcher: &mut Prefetcher,
 ) {
-    let mut ahead = traffic.lookahead(columns.len() * channels.div_ceil(V::LANES), 1);
+    let mut ahead = prefetcher.lookahead(columns.len() * channels.div_ceil(V::LANES), 1);
     outlined!(
         v,
         for (pixel, columns) in columns.iter().enumerate() {

@@ -84,7 +84,7 @@ pub(crate) fn flat_argmax_grad(
         parallel::for_each_part(input_grad, grain * row_len, tasks, |range, mut to| {
             for (image, rows) in by_image(range.start / row_len..range.end / row_len, height) {
                 let to = to.split_off_mut(..rows.len() * row_len).expect("the part has these rows");
-                let band = Band { geometry, indices: &indices, image, rows };
+                let band = ScatterBand { geometry, indices: &indices, image, rows };
                 let is_whole = vectorized!(simd, |v| band.scatter(v, output_grad, to));
                 has_strays.fetch_or(!is_whole, Relaxed);
             }
@@ -103,14 +103,14 @@ pub(crate) fn flat_argmax_grad(
 }
 
 /// Some input rows of one image.
-struct Band<'a> {
+struct ScatterBand<'a> {
     geometry: &'a Geometry,
     indices: &'a Indices<'a>,
     image: usize,
     rows: Range<usize>,
 }
 
-impl Band<'_> {
+impl ScatterBand<'_> {
     /// Writes its gradient from the windows that reach it. It gives up at an index that lies outside
     /// both itself and its window's rows, which no other band would find.
     #[inline(always)]

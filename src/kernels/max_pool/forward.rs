@@ -8,9 +8,9 @@ use super::{each_group, offset_bytes, offsets_len};
 use crate::geometry::{Geometry, Walk};
 use crate::kernels::fusion::{PerChannel, Rows, Sink, Source, Writer};
 use crate::kernels::parallel::{self, Disjoint, Split, pieces};
+use crate::kernels::prefetch::{Lookahead, PrefetchRegion, Prefetcher};
 use crate::kernels::simd::{Floats, LINE, Lanes, Simd, Vector, vectorized};
 use crate::kernels::stream::{MIN_STREAMED_FLOATS, Stream};
-use crate::kernels::traffic::{Lookahead, Region, Traffic};
 
 /// The form in which the winners are saved.
 pub(crate) enum Argmax<'a> {
@@ -35,7 +35,7 @@ enum Form {
 /// A real tap of a window: where it is relative to the window's first column, and the integer that
 /// stands for it, as the bits of a float.
 #[derive(Clone, Copy)]
-struct Tap {
+struct PoolTap {
     start: *const f32,
     code: f32,
 }
@@ -87,13 +87,13 @@ pub(crate) fn forward(
     parallel::for_each(split.parts, &|part| {
         let rows = split.range(part);
         let span = geometry.rows.window.min(geometry.rows.input);
-        let task = Task {
+        let task = PoolTask {
             geometry,
             walk: &walk,
             input: Rows::new(input, geometry.columns.input, [span, geometry.columns.input], 1),
             // SAFETY: the rows are this task's alone.
             writer: unsafe { sink.writer(part, 0..channels, BLOCK) },
-            traffic: Traffic::new(),
+            prefetcher: Prefetcher::new(),
             form,
             saved: saved.at(0),
             streams,
@@ -110,12 +110,12 @@ pub(crate) fn forward(
 /// Output pixels in a span.
 const BLOCK: usize = 8;
 
-struct Task<'a> {
+struct PoolTask<'a> {
     geometry: &'a Geometry,
     walk: &'a Walk,
     input: Rows<'a>,
     writer: Writer<'a>,
-    traffic: Traffic,
+    prefetcher: Prefetcher,
     form: Form,
     /// Where element 0 of the argmax is, or would be, written.
     saved: *mut f32,
@@ -125,22 +125,25 @@ struct Task<'a> {
     options: MaxPoolOptions<'a>,
 }
 
-impl Task<'_> {
+impl PoolTask<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(mut self, v: V, targets: Range<usize>) {
         let Geometry { rows, columns, in_channels: channels, .. } = *self.geometry;
         let (mut sources, mut taps) = (Vec::new(), Vec::new());
         for target in targets {
             let (image, row) = (target / rows.output, target % rows.output);
-            let (traffic, first) = (&mut self.traffic, target * columns.output);
-            traffic.next_block();
-            self.input.announce(
+            let (prefetcher, first) = (&mut self.prefetcher, target * columns.output);
+            prefetcher.next_block();
+            self.input.enqueue(
                 [self.walk.new_sources(&(target + 1..target + 2)), 0..columns.input],
-                traffic,
+                prefetcher,
             );
-            self.writer.announce(
-                Region::pixels(first + columns.output..first + 2 * columns.output, channels),
-                traffic,
+            self.writer.enqueue(
+                PrefetchRegion::pixels(
+                    first + columns.output..first + 2 * columns.output,
+                    channels,
+                ),
+                prefetcher,
             );
             sources.clear();
             self.input.advance();
@@ -154,7 +157,7 @@ impl Task<'_> {
                 unsafe {
                     let new = fetched..columns.covered(block.end - 1).end;
                     fetched = new.end;
-                    self.input.fetch(v, [&new, &(0..channels)], &mut self.traffic);
+                    self.input.fetch(v, [&new, &(0..channels)], &mut self.prefetcher);
                     self.writer.open(v, first + block.start..first + block.end);
                     if let Some(stream) = &mut self.stream {
                         self.saved = stream.open(
@@ -192,7 +195,7 @@ impl Task<'_> {
         &self,
         sources: &[(usize, usize, *const f32)],
         columns: Range<usize>,
-        taps: &mut Vec<Tap>,
+        taps: &mut Vec<PoolTap>,
     ) {
         let geometry = self.geometry;
         taps.clear();
@@ -205,7 +208,7 @@ impl Task<'_> {
                     _ => row_tap * geometry.columns.window + column_tap,
                 };
                 let start = start.wrapping_add(column * self.input.pitch);
-                taps.push(Tap { start, code: f32::from_bits(code as u32) });
+                taps.push(PoolTap { start, code: f32::from_bits(code as u32) });
             }
         }
     }
@@ -214,12 +217,12 @@ impl Task<'_> {
     unsafe fn pool_pixel<V: Vector>(
         &mut self,
         v: V,
-        taps: &[Tap],
+        taps: &[PoolTap],
         (image, first_column, pixel): (usize, usize, usize),
     ) {
         let Geometry { rows, columns, in_channels: channels, .. } = *self.geometry;
         let output = self.writer.direct().expect("the sink is plain");
-        let ahead = &mut self.traffic.lookahead(taps.len() * channels.div_ceil(V::LANES), 1);
+        let ahead = &mut self.prefetcher.lookahead(taps.len() * channels.div_ceil(V::LANES), 1);
         let (form, saved, shift) = (self.form, self.saved, first_column * self.input.pitch);
         let skipped =
             if form == (Form::Flat { include_batch: true }) { image * rows.input } else { 0 };
@@ -256,7 +259,7 @@ impl Task<'_> {
 #[inline(always)]
 unsafe fn search<V: Vector, const VECTORS: usize>(
     v: V,
-    taps: &[Tap],
+    taps: &[PoolTap],
     [shift, channel]: [usize; 2],
     lanes: Lanes<V>,
     MaxPoolOptions { propagates_nans, signs }: MaxPoolOptions,

@@ -1,14 +1,14 @@
-//! Stores a block of registers, with the sink's work done on the way.
+//! Stores a block of registers, with the sink's epilogue applied on the way.
 //!
-//! The stores then drain while the next block is computed, which a sweep of their own would wait for.
+//! The stores then drain while the next block is computed, where a separate loop would wait for them.
 
 use super::sums::Accumulator;
 use super::{Activation, Epilogue, Pixels, Tile};
 use crate::kernels::simd::{Floats, LINE, Lanes, Vector};
 
-/// The [finishes](Epilogue) that are common enough to be compiled into every micro-kernel.
+/// The [epilogues](Epilogue) that are common enough to be compiled into every micro-kernel.
 #[derive(Clone, Copy)]
-pub(super) enum Work {
+pub(super) enum RegisterEpilogue {
     None,
     Clamp([f32; 2]),
     HardSwish,
@@ -16,10 +16,10 @@ pub(super) enum Work {
     Moments(*mut Accumulator),
 }
 
-impl Work {
+impl RegisterEpilogue {
     #[inline(always)]
-    pub fn of(finish: Epilogue, sums: *mut Accumulator) -> Option<Self> {
-        match finish {
+    pub fn of(epilogue: Epilogue, sums: *mut Accumulator) -> Option<Self> {
+        match epilogue {
             Epilogue::Activate(Activation::Identity) => Some(Self::None),
             Epilogue::Activate(Activation::Relu) => Some(Self::Clamp([0.0, f32::INFINITY])),
             Epilogue::Activate(Activation::Relu6) => Some(Self::Clamp([0.0, 6.0])),
@@ -32,31 +32,31 @@ impl Work {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Landing {
+pub(crate) struct TileStore {
     pub to: Tile,
     /// Added first. It may be `to` itself.
     pub addend: Option<Tile>,
-    pub(super) work: Work,
+    pub(super) epilogue: RegisterEpilogue,
     /// The channel in column 0.
     pub(super) channel: usize,
     /// Whether the stores go past the caches. Each vector is then a whole, aligned line.
     pub streams: bool,
 }
 
-impl From<Tile> for Landing {
+impl From<Tile> for TileStore {
     #[inline(always)]
     fn from(to: Tile) -> Self {
-        Self { to, addend: None, work: Work::None, channel: 0, streams: false }
+        Self { to, addend: None, epilogue: RegisterEpilogue::None, channel: 0, streams: false }
     }
 }
 
-impl Landing {
+impl TileStore {
     #[inline(always)]
     pub fn is_plain(&self) -> bool {
-        self.addend.is_none() && matches!(self.work, Work::None) && !self.streams
+        self.addend.is_none() && matches!(self.epilogue, RegisterEpilogue::None) && !self.streams
     }
 
-    /// The same with no work and plain stores, as constants that the compiler can see.
+    /// The same with no epilogue and plain stores, as constants that the compiler can see.
     #[inline(always)]
     pub fn adding_only(&self) -> Self {
         Self { addend: self.addend, ..self.to.into() }
@@ -77,8 +77,8 @@ impl Landing {
     /// block would be too far from the mean. It comes from a first [`put`](super::Writer::put).
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
-        let Work::Moments(sums) = self.work else { return true };
-        // SAFETY: a writer's landing has its accumulators.
+        let RegisterEpilogue::Moments(sums) = self.epilogue else { return true };
+        // SAFETY: a writer's store has its accumulators.
         unsafe { Accumulator::lanes(sums, self.channel).has_pivot() }
     }
 
@@ -90,11 +90,11 @@ impl Landing {
     }
 
     /// The same memory, whose rows must follow each other with no gaps, cut into rows of `pitch`.
-    /// There is none if the work goes by channel.
+    /// There is none if the epilogue depends on the channel.
     #[inline(always)]
     pub fn with_pitch(self, pitch: usize) -> Option<Self> {
         let addend = self.addend.map(|addend| Tile { pitch, ..addend });
-        let is_uniform = !matches!(self.work, Work::Moments(_));
+        let is_uniform = !matches!(self.epilogue, RegisterEpilogue::Moments(_));
         is_uniform.then_some(Self { to: Tile { pitch, ..self.to }, addend, ..self })
     }
 
@@ -151,12 +151,12 @@ impl Landing {
             if let Some(addend) = &self.addend {
                 each!(addend, |value, lanes, at| *value = v.pin(*value + lanes.load(at)));
             }
-            match self.work {
-                Work::None => {}
-                Work::Clamp([low, high]) => map!(|value| value.clamp(low, high)),
-                Work::HardSwish => map!(|value| Activation::HardSwish.apply(value)),
-                Work::Silu => map!(|value| Activation::Silu.apply(value)),
-                Work::Moments(sums) => each_column!(|vector| {
+            match self.epilogue {
+                RegisterEpilogue::None => {}
+                RegisterEpilogue::Clamp([low, high]) => map!(|value| value.clamp(low, high)),
+                RegisterEpilogue::HardSwish => map!(|value| Activation::HardSwish.apply(value)),
+                RegisterEpilogue::Silu => map!(|value| Activation::Silu.apply(value)),
+                RegisterEpilogue::Moments(sums) => each_column!(|vector| {
                     let sums = Accumulator::lanes(sums, self.channel + column + vector * V::LANES);
                     let mut moments = sums.moments(v, rows);
                     for (row, values) in values.iter().enumerate() {

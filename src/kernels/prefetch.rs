@@ -10,14 +10,14 @@ use super::simd::{LINE, Vector};
 
 /// `count` pieces of a tensor, each `len` floats long and `pitch` floats after the last.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Region {
+pub(crate) struct PrefetchRegion {
     pub first: usize,
     pub len: usize,
     pub pitch: usize,
     pub count: usize,
 }
 
-impl Region {
+impl PrefetchRegion {
     /// Some of the items of some rows, where a row has `width` items of `size` floats.
     #[inline]
     pub fn new(rows: Range<usize>, items: Range<usize>, width: usize, size: usize) -> Self {
@@ -75,13 +75,13 @@ impl Lookahead {
     }
 }
 
-pub(crate) struct Traffic {
+pub(crate) struct Prefetcher {
     /// The piece under way, and the pace through it.
     at: *const f32,
     bytes_left: usize,
     bytes_per_slot: usize,
     /// The pieces after it are in `regions[next..count]`, each region with its tensor.
-    regions: [(*const f32, Region); 6],
+    regions: [(*const f32, PrefetchRegion); 6],
     next: usize,
     count: usize,
     floats_queued: usize,
@@ -93,21 +93,21 @@ pub(crate) struct Traffic {
 /// Where slots point when they have nothing to do: lines that stay in cache.
 static IDLE: [f32; 16 * LINE] = [1.0; 16 * LINE];
 
-impl Traffic {
-    /// Traffic that prefetches its first block's regions as fast as it can.
+impl Prefetcher {
+    /// One that fetches its first block's regions as fast as it can.
     #[inline]
     pub fn new() -> Self {
         Self::starting_with(0)
     }
 
-    /// Traffic whose first block will have about this many slots.
+    /// One whose first block will have about this many slots.
     #[inline]
     pub fn starting_with(slots: usize) -> Self {
         Self {
             at: IDLE.as_ptr(),
             bytes_left: 0,
             bytes_per_slot: 0,
-            regions: [(IDLE.as_ptr(), Region::default()); 6],
+            regions: [(IDLE.as_ptr(), PrefetchRegion::default()); 6],
             next: 0,
             count: 0,
             floats_queued: 0,
@@ -127,7 +127,7 @@ impl Traffic {
 
     /// Queues the part of `region` that is in `tensor`. Nothing is read through the pointer.
     #[inline]
-    pub fn expect(&mut self, tensor: *const [f32], mut region: Region) {
+    pub fn enqueue(&mut self, tensor: *const [f32], mut region: PrefetchRegion) {
         let room = tensor.len().saturating_sub(region.first);
         region.len = region.len.min(room);
         if region.count > 1 && (region.count - 1) * region.pitch + region.len > room {

@@ -6,7 +6,7 @@ use crate::kernels::simd::{Vector, outlined};
 /// Replaces each `multiplier` neighbours in `values` by their sum, and returns the buffer whose
 /// front then holds the sums. `spare` is at least half as long.
 #[inline(always)]
-pub(super) fn fold<'a, V: Vector>(
+pub(super) fn sum_groups<'a, V: Vector>(
     v: V,
     mut values: &'a mut [f32],
     mut spare: &'a mut [f32],

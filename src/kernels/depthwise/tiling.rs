@@ -22,7 +22,7 @@ const TILE_FLOATS: usize = 16 * PIXELS * LINE;
 
 /// An image is cut into strips of columns, a strip into stacks of rows, a stack into stretches of
 /// columns, and a stretch into tiles of channels.
-pub(super) struct Cut {
+pub(super) struct Tiling {
     /// Column positions in a strip.
     pub strip: usize,
     /// The most target rows in a stack, which the micro-kernel goes down.
@@ -35,27 +35,27 @@ pub(super) struct Cut {
     pub group: usize,
 }
 
-pub(super) struct Band {
+pub(super) struct RowBand {
     /// Numbered through the batch.
     pub targets: Range<usize>,
     pub positions: Range<usize>,
 }
 
-/// What keeps a sweep from its largest tiles.
+/// What keeps a pass from its largest tiles.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Passage {
+pub(super) enum Staging {
     /// The micro-kernel reads and writes the tensors where they lie.
     InPlace,
-    /// The same, but the results are [folded](super::fold) before they are written.
-    Folded,
+    /// The same, but the results are [summed](super::multiplier) before they are written.
+    Summed,
     /// Some values pass through a tile.
     Tiled,
     /// The results must leave in address order.
     InOrder,
 }
 
-impl Cut {
-    pub fn new([rows, columns]: &[Walk; 2], channels: usize, passage: Passage) -> Self {
+impl Tiling {
+    pub fn new([rows, columns]: &[Walk; 2], channels: usize, staging: Staging) -> Self {
         let (positions, step) =
             (columns.phases[0].count, columns.source_step.max(columns.target_step));
         let blocks = |floats: usize| (floats / (PIXELS * channels)).max(1);
@@ -64,16 +64,16 @@ impl Cut {
         let row =
             (strip.min(positions) * channels).saturating_mul(step).saturating_mul(rows.source_step);
         let fitting = |[floats, most]: [usize; 2]| (floats / row).clamp(1, most);
-        let stack = match passage {
-            Passage::InPlace => fitting(SMALL_STACK).max(fitting(LARGE_STACK)),
-            Passage::Folded => fitting([32 << 10, 8]),
-            Passage::Tiled => fitting(SMALL_STACK),
-            Passage::InOrder => 1,
+        let stack = match staging {
+            Staging::InPlace => fitting(SMALL_STACK).max(fitting(LARGE_STACK)),
+            Staging::Summed => fitting([32 << 10, 8]),
+            Staging::Tiled => fitting(SMALL_STACK),
+            Staging::InOrder => 1,
         };
         let stack = rows.targets.div_ceil(rows.targets.div_ceil(stack));
         let band =
             (BAND_FLOATS / row).max(1).next_multiple_of(rows.phases.len()).next_multiple_of(stack);
-        if passage == Passage::InPlace {
+        if staging == Staging::InPlace {
             return Self {
                 strip,
                 stack,
@@ -99,7 +99,7 @@ impl Cut {
     }
 
     /// The bands of the rows `targets`, in the order of their work.
-    pub fn bands(&self, [rows, columns]: &[Walk; 2], targets: Range<usize>) -> Vec<Band> {
+    pub fn bands(&self, [rows, columns]: &[Walk; 2], targets: Range<usize>) -> Vec<RowBand> {
         let (mut bands, width) = (Vec::new(), columns.phases[0].count);
         // Whole rows follow each other from one image to the next, so small images share a band.
         let shares = self.strip >= width && self.band >= rows.targets;
@@ -111,7 +111,7 @@ impl Cut {
         for (image, own) in by_image(targets, height) {
             let own = image * height + own.start..image * height + own.end;
             for positions in pieces(0..width, self.strip) {
-                let each = |targets| Band { targets, positions: positions.clone() };
+                let each = |targets| RowBand { targets, positions: positions.clone() };
                 bands.extend(pieces(own.clone(), band).map(each));
             }
         }

@@ -7,14 +7,14 @@ use std::ops::Range;
 
 use super::dots;
 use super::panels::{MAX_WIDTH, Panels, ROW_GRAIN};
-use super::patches::{Patches, Targets, Windows};
+use super::patches::{Patches, TargetPixels, Windows};
 use super::steps::Blocking;
 use super::tile::{Left, form, multiply, slots_in};
-use crate::kernels::fusion::{Landing, PerChannel, Sink, Source, Sums, Tile, Writer};
+use crate::kernels::fusion::{PerChannel, Sink, Source, Sums, Tile, TileStore, Writer};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split, pieces};
+use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
 use crate::kernels::simd::{Simd, Vector, vectorized};
-use crate::kernels::traffic::{Region, Traffic};
 
 /// Rows that go through the micro-kernel in one call, as a rule and at most.
 const STRIP_ROWS: usize = 2 * ROW_GRAIN;
@@ -57,8 +57,8 @@ impl<'a> Weights<'a> {
         v: V,
         left: Left,
         panels: Range<usize>,
-        (writer, targets): (&Writer, Targets),
-        traffic: &mut Traffic,
+        (writer, targets): (&Writer, TargetPixels),
+        prefetcher: &mut Prefetcher,
     ) {
         let depth = left.depth.len();
         let lens = [depth * self.panels.padded(), self.panels.paired_len([depth, left.run])];
@@ -76,9 +76,10 @@ impl<'a> Weights<'a> {
             for columns in &self.panels.columns[panels.clone()] {
                 let mut right = self.panels.packed(self.packed.as_ptr(), depth, columns);
                 let tile = Tile { start, pitch: right.pitch };
-                let direct = direct.map(|to| to.of(first, columns.start)).filter(Landing::is_ready);
+                let direct =
+                    direct.map(|to| to.of(first, columns.start)).filter(TileStore::is_ready);
                 let (to, width) = match direct {
-                    Some(landing) => (landing, columns.len()),
+                    Some(store) => (store, columns.len()),
                     None => (tile.into(), tile.pitch),
                 };
                 let is_paired = columns.start >= self.panels.first_paired;
@@ -89,12 +90,20 @@ impl<'a> Weights<'a> {
                 // SAFETY: the caller's promise and the assertion above.
                 unsafe {
                     match self.run {
-                        None if is_paired => {
-                            multiply::<V, { form::PAIRED }>(v, left, &right, (&to, width), traffic)
-                        }
-                        None => {
-                            multiply::<V, { form::PACKED }>(v, left, &right, (&to, width), traffic)
-                        }
+                        None if is_paired => multiply::<V, { form::PAIRED }>(
+                            v,
+                            left,
+                            &right,
+                            (&to, width),
+                            prefetcher,
+                        ),
+                        None => multiply::<V, { form::PACKED }>(
+                            v,
+                            left,
+                            &right,
+                            (&to, width),
+                            prefetcher,
+                        ),
                         Some(run) => dots::multiply(
                             v,
                             (left, run),
@@ -104,7 +113,7 @@ impl<'a> Weights<'a> {
                                 self.bias.map(|bias| &bias[columns.start..]),
                             ),
                             tile,
-                            traffic,
+                            prefetcher,
                         ),
                     }
                 };
@@ -112,7 +121,7 @@ impl<'a> Weights<'a> {
                 while done < strip.len() {
                     let run = targets.run(strip.start + done..strip.end);
                     // SAFETY: the caller's promise, and `multiply` filled these rows of the tile.
-                    unsafe { writer.put(v, tile.from(done, 0), run, columns.clone(), traffic) };
+                    unsafe { writer.put(v, tile.from(done, 0), run, columns.clone(), prefetcher) };
                     done += run.count;
                 }
             }
@@ -121,7 +130,7 @@ impl<'a> Weights<'a> {
 }
 
 /// `weights` holds the packed operand of each pair of phases, one after the other.
-pub(super) fn gather(
+pub(super) fn indirect_gemm(
     simd: Simd,
     patches: &Patches,
     source: &Source,
@@ -154,27 +163,27 @@ pub(super) fn gather(
         let mut writer = unsafe { sink.writer(part, weights.panels.span(panels), longest) };
         let mut staged = Buffer::scratch(patches.staged_len(blocking.block));
         let steps = split.parts * slices.len() * blocking.step_count(units.len(), panels.len());
-        let (mut windows, traffic) =
-            (Windows::default(), &mut Traffic::starting_with(slots_in(multiply_adds / steps)));
+        let (mut windows, prefetcher) =
+            (Windows::default(), &mut Prefetcher::starting_with(slots_in(multiply_adds / steps)));
         // SAFETY: the patches were planned for this source. Their tables address what is staged, and
         // the steps and phases together cover each target pixel of a block once.
         vectorized!(simd, |v| unsafe {
             for (step, next) in blocking.steps([units, panels.clone()], patches.units) {
-                traffic.next_block();
+                prefetcher.next_block();
                 if next.is_first_group {
-                    patches.announce(source, (next.chunk.clone(), inputs.clone()), traffic);
+                    patches.enqueue(source, (next.chunk.clone(), inputs.clone()), prefetcher);
                 }
                 let written = weights.panels.span(&next.panels);
-                writer.announce_with_finish(
-                    Region::new(patches.targets(&next.chunk), written, channels, 1),
-                    traffic,
+                writer.enqueue_with_epilogue(
+                    PrefetchRegion::new(patches.targets(&next.chunk), written, channels, 1),
+                    prefetcher,
                 );
                 if step.opens_block() {
                     writer.open(v, patches.targets(&step.block));
                 }
                 if step.is_first_group {
                     let to = ([step.block.start, 0], &mut *staged);
-                    patches.stage(v, source, [step.chunk.clone(), inputs.clone()], to, traffic);
+                    patches.stage(v, source, [step.chunk.clone(), inputs.clone()], to, prefetcher);
                 }
                 let start =
                     patches.locate(source, [step.block.start, step.chunk.start, 0], &staged);
@@ -187,7 +196,7 @@ pub(super) fn gather(
                         left,
                         step.panels.clone(),
                         (&writer, targets),
-                        traffic,
+                        prefetcher,
                     );
                     if weights.run.is_none() {
                         weights.packed = &weights.packed[depth.len() * columns..];

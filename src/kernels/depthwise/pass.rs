@@ -1,27 +1,28 @@
 //! Plans a depthwise pass, and cuts it into tasks by rows.
 
-use super::bands::{Band, Cut, Passage};
 use super::block::RunShape;
 use super::narrow::Narrow;
 use super::packing::{packed_len, unpack};
-use super::task::Task;
+use super::task::DepthwiseTask;
+use super::tiling::{RowBand, Staging, Tiling};
 use crate::geometry::{Geometry, Phase, Walk};
 use crate::kernels::fusion::{PerChannel, Rows, Sink, Source, Sums, Writer};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split};
 use crate::kernels::partials::Partials;
+use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
 use crate::kernels::simd::{Simd, vectorized};
-use crate::kernels::traffic::{Region, Traffic};
 
 /// A smaller output gains more from stacks of rows than from streaming through a buffer.
 const MIN_IN_ORDER_FLOATS: usize = 6 << 20;
 
-/// The half of a sweep that writes the target: the window times the filter.
+/// The half of a pass that writes the target: the window times the filter.
 pub(super) struct Correlation<'a> {
     pub packed: &'a [f32],
     pub bias: Option<&'a PerChannel>,
-    /// Lanes that add up to one channel of the sink.
-    pub folded: usize,
+    /// Neighbouring results that add up to one channel of the sink: the depth multiplier in
+    /// backprop-input, and otherwise 1.
+    pub summed_channels: usize,
 }
 
 /// The half that sums the filter gradient: the window times a tensor of the target's shape.
@@ -58,7 +59,7 @@ impl PhaseRuns {
     }
 }
 
-pub(super) struct Sweep<'a> {
+pub(super) struct DepthwisePass<'a> {
     pub geometry: &'a Geometry,
     pub walks: [Walk; 2],
     pub phases: Vec<PhaseRuns>,
@@ -68,7 +69,7 @@ pub(super) struct Sweep<'a> {
     simd: Simd,
 }
 
-impl<'a> Sweep<'a> {
+impl<'a> DepthwisePass<'a> {
     /// `sliding` is the input for forward walks, and the output gradient for backward ones.
     pub fn new(
         simd: Simd,
@@ -85,37 +86,42 @@ impl<'a> Sweep<'a> {
         Self { geometry, walks, phases, sliding, lanes, simd }
     }
 
-    /// Starts a block of `traffic`, over which all that `band` touches is prefetched.
+    /// Starts a block of `prefetcher`, over which all that `band` touches is prefetched.
     #[inline]
-    pub fn announce(
+    pub fn enqueue(
         &self,
-        band: &Band,
+        band: &RowBand,
         (sliding, halves): (&Rows, &Halves),
-        traffic: &mut Traffic,
+        prefetcher: &mut Prefetcher,
     ) {
-        let ([rows, columns], Band { targets, positions }) = (&self.walks, band);
+        let ([rows, columns], RowBand { targets, positions }) = (&self.walks, band);
         let region = |channels| {
-            Region::new(targets.clone(), columns.targets_of(positions), columns.targets, channels)
+            PrefetchRegion::new(
+                targets.clone(),
+                columns.targets_of(positions),
+                columns.targets,
+                channels,
+            )
         };
-        traffic.next_block();
-        sliding.announce([rows.new_sources(targets), columns.sources_of(positions)], traffic);
+        prefetcher.next_block();
+        sliding.enqueue([rows.new_sources(targets), columns.sources_of(positions)], prefetcher);
         if let Some((fixed, _)) = halves.accumulation {
-            fixed.announce(region(self.geometry.out_channels), traffic);
+            fixed.enqueue(region(self.geometry.out_channels), prefetcher);
         }
         if let Some((how, writer)) = &halves.correlation {
-            let written = region(self.geometry.out_channels / how.folded);
+            let written = region(self.geometry.out_channels / how.summed_channels);
             match halves.accumulation {
-                Some(_) => writer.announce(written, traffic),
-                None => writer.announce_with_finish(written, traffic),
+                Some(_) => writer.enqueue(written, prefetcher),
+                None => writer.enqueue_with_epilogue(written, prefetcher),
             }
         }
     }
 
-    fn passage(
+    fn staging(
         &self,
         correlation: Option<&(Correlation, Sink)>,
         fixed: Option<&Source>,
-    ) -> Passage {
+    ) -> Staging {
         let is_read_in_place = |source: &Source| {
             source.as_plain().is_some() && source.channels() == self.geometry.out_channels
         };
@@ -123,11 +129,11 @@ impl<'a> Sweep<'a> {
         let is_huge = geometry.batch * rows.targets * columns.targets * geometry.out_channels
             >= MIN_IN_ORDER_FLOATS;
         match correlation {
-            Some((how, _)) if how.folded > 1 => Passage::Folded,
-            Some((_, sink)) if is_huge && sink.needs_buffer(self.simd) => Passage::InOrder,
-            Some((_, sink)) if !sink.is_direct() => Passage::Tiled,
-            _ if fixed.into_iter().chain([self.sliding]).all(is_read_in_place) => Passage::InPlace,
-            _ => Passage::Tiled,
+            Some((how, _)) if how.summed_channels > 1 => Staging::Summed,
+            Some((_, sink)) if is_huge && sink.needs_buffer(self.simd) => Staging::InOrder,
+            Some((_, sink)) if !sink.is_direct() => Staging::Tiled,
+            _ if fixed.into_iter().chain([self.sliding]).all(is_read_in_place) => Staging::InPlace,
+            _ => Staging::Tiled,
         }
     }
 
@@ -138,11 +144,11 @@ impl<'a> Sweep<'a> {
     ) -> Sums {
         let fixed = accumulation.as_ref().map(|accumulation| accumulation.fixed);
         let narrow = Narrow::new(self, correlation.as_ref().map(|(how, _)| how));
-        let passage = match narrow {
-            Some(_) => Passage::InOrder,
-            None => self.passage(correlation.as_ref(), fixed),
+        let staging = match narrow {
+            Some(_) => Staging::InOrder,
+            None => self.staging(correlation.as_ref(), fixed),
         };
-        let cut = &Cut::new(&self.walks, self.geometry.out_channels, passage);
+        let tiling = &Tiling::new(&self.walks, self.geometry.out_channels, staging);
         let (simd, geometry, [rows, columns]) = (self.simd, self.geometry, &self.walks);
         let passes = usize::from(correlation.is_some()) + usize::from(accumulation.is_some());
         let floats = passes * (geometry.input_len() + geometry.output_len());
@@ -160,7 +166,7 @@ impl<'a> Sweep<'a> {
         let partials = fixed.map(|_| Partials::new(&mut total[..packed_len], split.parts));
         let longest_span = match narrow {
             Some(_) => columns.targets,
-            None if passage == Passage::InOrder => columns.targets_of(&(0..cut.stretch)).len(),
+            None if staging == Staging::InOrder => columns.targets_of(&(0..tiling.stretch)).len(),
             // Too long for the writer to buffer, so it takes pixels in any order.
             None => geometry.input_pixels() + geometry.output_pixels(),
         };
@@ -168,7 +174,10 @@ impl<'a> Sweep<'a> {
         // SAFETY: the rows, and the share of the sums, are each task's alone.
         parallel::for_each(split.parts, &|part| unsafe {
             let correlation = correlation.as_ref().map(|(how, sink)| {
-                (how, sink.writer(part, 0..geometry.out_channels / how.folded, longest_span))
+                (
+                    how,
+                    sink.writer(part, 0..geometry.out_channels / how.summed_channels, longest_span),
+                )
             });
             let accumulation = fixed.zip(partials.as_ref()).map(|(fixed, partials)| {
                 partials.share(part).write_bytes(0, packed_len);
@@ -176,8 +185,10 @@ impl<'a> Sweep<'a> {
             });
             let (halves, targets) = (Halves { correlation, accumulation }, split.range(part));
             match &narrow {
-                Some(narrow) => vectorized!(simd, |v| narrow.run(v, cut, halves, targets)),
-                None => vectorized!(simd, |v| Task::new(self, cut, halves).run(v, targets)),
+                Some(narrow) => vectorized!(simd, |v| narrow.run(v, tiling, halves, targets)),
+                None => {
+                    vectorized!(simd, |v| DepthwiseTask::new(self, tiling, halves).run(v, targets))
+                }
             }
         });
         if let (Some(partials), Some(accumulation)) = (partials, accumulation) {
