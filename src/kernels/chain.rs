@@ -2,8 +2,8 @@
 //! never leave the cache.
 //!
 //! Each task walks down its rows. A link keeps the rows that the next band reads again, so only a
-//! task's first band computes any twice. Squeeze-and-excite rides on the ends: its pool is summed
-//! from each band of the output, and its gate goes into the next filter.
+//! task's first band computes any twice. Squeeze-and-excite is fused into both ends: its pool is
+//! summed from each band of the output, and its gate goes into the next filter.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! Sweeps that move values from sources to a sink, for work that has no kernel to ride on.
+//! Sweeps that move values from sources to a sink, for work with no convolution to fuse into.
 
 use std::ops::Range;
 
@@ -9,8 +9,10 @@ use super::parallel::{self, Split, pieces};
 use super::prefetch::{PrefetchRegion, Prefetcher};
 use super::simd::{LINE, Simd, Vector, vectorized};
 
-/// A tile is at most this many pixels by this many channels.
-pub(super) const TILE: [usize; 2] = [16, 8 * LINE];
+/// The most pixels in a tile.
+pub(super) const TILE_PIXELS: usize = 16;
+/// The most channels in a tile.
+pub(super) const TILE_CHANNELS: usize = 8 * LINE;
 
 /// How a second source joins the first.
 #[derive(Clone, Copy)]
@@ -44,15 +46,15 @@ impl<'a> Operands<'a> {
 
     /// Room for [`Self::fetch`].
     pub(super) fn scratch() -> Buffer {
-        Buffer::scratch(2 * TILE[0] * TILE[1])
+        Buffer::scratch(2 * TILE_PIXELS * TILE_CHANNELS)
     }
 
-    /// Pixels between one planning of the prefetch and the next.
+    /// Pixels in a block, which is prefetched while the one before it is computed.
     pub(super) fn block_pixels(&self) -> usize {
-        (4096 / self.first.channels()).max(1).next_multiple_of(TILE[0])
+        (4096 / self.first.channels()).max(1).next_multiple_of(TILE_PIXELS)
     }
 
-    /// Tells `prefetcher` what fetching `pixels` will read.
+    /// Enqueues what fetching `pixels` will read.
     #[inline]
     pub(super) fn enqueue(&self, pixels: Range<usize>, prefetcher: &mut Prefetcher) {
         let region = PrefetchRegion::pixels(pixels, self.first.channels());
@@ -63,12 +65,13 @@ impl<'a> Operands<'a> {
     }
 
     /// # Safety
-    /// The ranges are in the sources and within [`TILE`], and `scratch` is from [`Self::scratch`].
+    /// The ranges are in the sources and fit a tile, and `scratch` is from [`Self::scratch`].
     #[inline(always)]
     pub(super) unsafe fn fetch<V: Vector>(
         &self,
         v: V,
-        [pixels, channels]: [Range<usize>; 2],
+        pixels: Range<usize>,
+        channels: Range<usize>,
         scratch: &mut [f32],
         prefetcher: &mut Prefetcher,
     ) -> Tile {
@@ -78,7 +81,7 @@ impl<'a> Operands<'a> {
         unsafe {
             self.first.fetch(v, pixels.clone().into(), channels.clone(), tile, prefetcher);
             if let Some((join, second)) = &self.second {
-                let other = tile.from(TILE[0], 0);
+                let other = tile.from(TILE_PIXELS, 0);
                 second.fetch(v, pixels.clone().into(), channels, other, prefetcher);
                 for vector in pieces(0..pixels.len() * pitch, V::LANES) {
                     let (a, b) =
@@ -102,14 +105,14 @@ pub(crate) fn transfer(simd: Simd, from: Operands, mut to: Sink) -> Sums {
         return sums;
     }
     let tasks = parallel::task_count(0, (from.count() + 1) * from.first.len());
-    let split = Split::in_grains(pixels, TILE[0], to.parts_for(tasks));
+    let split = Split::in_grains(pixels, TILE_PIXELS, to.parts_for(tasks));
     let (sink, size) = (to.share(simd, split.parts), from.block_pixels());
     parallel::for_each(split.parts, &|part| {
         let (pixels, mut scratch) = (split.range(part), Operands::scratch());
         // SAFETY: the pixels are this task's alone, and each span is written in full.
         vectorized!(simd, |v| unsafe {
             let prefetcher = &mut Prefetcher::new();
-            let mut writer = sink.writer(part, 0..channels, TILE[0]);
+            let mut writer = sink.writer(part, 0..channels, Some(TILE_PIXELS));
             for block in pieces(pixels, size) {
                 let next = block.end..block.end + size;
                 prefetcher.next_block();
@@ -118,12 +121,13 @@ pub(crate) fn transfer(simd: Simd, from: Operands, mut to: Sink) -> Sums {
                     prefetcher,
                 );
                 from.enqueue(next, prefetcher);
-                for pixels in pieces(block, TILE[0]) {
+                for pixels in pieces(block, TILE_PIXELS) {
                     writer.open(v, pixels.clone());
-                    for channels in pieces(0..channels, TILE[1]) {
+                    for channels in pieces(0..channels, TILE_CHANNELS) {
                         let tile = from.fetch(
                             v,
-                            [pixels.clone(), channels.clone()],
+                            pixels.clone(),
+                            channels.clone(),
                             &mut scratch,
                             prefetcher,
                         );

@@ -1,8 +1,9 @@
 //! Keeps memory busy while a task computes, by prefetching the next block of each operand.
 //!
 //! Memory time hides behind arithmetic only if requests leave at an even rate: a CPU stalls on a
-//! burst, or drops it. So every inner loop has *slots*, a few cycles apart, that each prefetch a line
-//! and move on by a fraction of one. The fraction spreads a block's lines over its slots.
+//! burst, or drops it. So every inner loop has *slots*: prefetch instructions a few cycles apart.
+//! Each moves the address on by the bytes that are queued divided by the slots that are left, so
+//! that the next block arrives just as this one ends.
 
 use std::ops::Range;
 
@@ -46,13 +47,14 @@ pub(crate) struct Lookahead {
 }
 
 impl Lookahead {
+    /// Issues the slots of one turn of the loop.
     #[inline(always)]
     pub fn turn<V: Vector>(&mut self, v: V) {
         self.prefetch(v, 0..self.slots);
         self.advance();
     }
 
-    /// For a turn of so many slots that a branch is cheaper.
+    /// As [`Self::turn`], with so many slots that it pays to skip them when nothing is queued.
     #[inline(always)]
     pub fn turn_unless_idle<V: Vector>(&mut self, v: V) {
         if self.bytes_per_turn > 0 {
@@ -60,7 +62,7 @@ impl Lookahead {
         }
     }
 
-    /// Some of the slots of a turn that spreads them out itself.
+    /// Issues some of the slots of a turn, for a loop that spreads them through its body.
     #[inline(always)]
     pub fn prefetch<V: Vector>(&self, v: V, slots: Range<usize>) {
         for slot in slots {
@@ -68,13 +70,14 @@ impl Lookahead {
         }
     }
 
-    /// Ends such a turn.
+    /// Ends a turn whose slots went through [`Self::prefetch`].
     #[inline(always)]
     pub fn advance(&mut self) {
         self.at = self.at.wrapping_byte_add(self.bytes_per_turn);
     }
 }
 
+/// One task's queue of regions to prefetch.
 pub(crate) struct Prefetcher {
     /// The piece under way, and the pace through it.
     at: *const f32,

@@ -1,6 +1,6 @@
 //! Sums over the middle axis of a tensor seen as images, pixels and channels.
 
-use super::elementwise::{Operands, TILE};
+use super::elementwise::{Operands, TILE_CHANNELS, TILE_PIXELS};
 use super::flat::{self, Axes};
 use super::parallel::{self, Split, pieces};
 use super::partials::Partials;
@@ -34,14 +34,19 @@ pub(crate) fn image_sums(simd: Simd, from: Operands, scale: f32, sums: &mut [f32
             for block in pieces(first + within.start..first + within.end, size) {
                 prefetcher.next_block();
                 from.enqueue(block.end..block.end + block.len(), &mut prefetcher);
-                for rows in pieces(block, TILE[0]) {
+                for rows in pieces(block, TILE_PIXELS) {
                     let is_first = rows.start == first + within.start;
-                    for group in pieces(0..channels, TILE[1]) {
+                    for group in pieces(0..channels, TILE_CHANNELS) {
                         // SAFETY: the tile is in the sources, and this image's share of the sums
                         // is this task's alone.
                         unsafe {
-                            let wanted = [rows.clone(), group.clone()];
-                            let tile = from.fetch(v, wanted, &mut scratch, &mut prefetcher);
+                            let tile = from.fetch(
+                                v,
+                                rows.clone(),
+                                group.clone(),
+                                &mut scratch,
+                                &mut prefetcher,
+                            );
                             for vector in pieces(group.clone(), v.width()) {
                                 let (lanes, to) = (v.lanes(vector.len()), sums.add(vector.start));
                                 let mut sum = v.zero();

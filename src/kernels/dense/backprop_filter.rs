@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::backprop_input::Transposed;
 use super::indirect_gemm::Weights;
 use super::panels::{Panels, ROW_GRAIN};
-use super::patches::{Patches, Windows};
+use super::patches::{BlockOrigin, Patches, Windows};
 use super::steps::{Blocking, GemmStep};
 use super::tile::{Left, Right, form, multiply, slots_in};
 use crate::geometry::Geometry;
@@ -23,9 +23,9 @@ use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
 use crate::kernels::simd::{Simd, Vector, vectorized};
 use crate::kernels::transpose::transpose_into;
 
-/// The partial sums may be this many times smaller than the operands, and no larger.
+/// The operands must be at least this many times as large as all the partial sums.
 const OPERANDS_PER_PARTIAL: usize = 6;
-/// Each slice stages the whole output gradient, which this many filter rows pay for.
+/// The fewest filter rows in a slice, since each slice stages the whole output gradient again.
 const MIN_SLICE_ROWS: usize = 120;
 
 /// The matrix that the sums are kept in.
@@ -37,7 +37,7 @@ struct SumMatrix {
 }
 
 impl SumMatrix {
-    fn new(simd: Simd, [depth, outputs]: [usize; 2], may_transpose: bool) -> Self {
+    fn new(simd: Simd, depth: usize, outputs: usize, may_transpose: bool) -> Self {
         let [upright, transposed] = [(depth, outputs), (outputs, depth)].map(|(rows, columns)| {
             let panels = Panels::unpaired(simd, columns);
             // A panel of one vector waits for its loads.
@@ -115,7 +115,7 @@ pub fn backprop_filter(
     let affordable = (operands / OPERANDS_PER_PARTIAL / destination.len()).max(1);
     let parts = tasks.min(1 << affordable.ilog2()).max(geometry.output_pixels() >> 16);
     let parts = input_grad.as_ref().map_or(parts, |grad| grad.sink.parts_for(parts));
-    let row_panels = Panels::new(simd, [outputs, depth]);
+    let row_panels = Panels::new(simd, outputs, depth);
     // Slices change no sum's order, so their number may follow the thread count.
     let busy = tasks.min(2 * rayon::current_num_threads()).div_ceil(parts);
     let slice_count = busy.min(1 << (depth / MIN_SLICE_ROWS).max(1).ilog2());
@@ -128,7 +128,7 @@ pub fn backprop_filter(
         Patches::windows(&input, geometry.batch, geometry.forward_walks())
     };
     let may_transpose = geometry.is_pointwise() && slices.len() == 1;
-    let matrix = SumMatrix::new(simd, [depth, outputs], may_transpose);
+    let matrix = SumMatrix::new(simd, depth, outputs, may_transpose);
     let blocking = Blocking::new(&patches, &row_panels, outputs, geometry.in_channels + outputs)
         .for_matrix(&patches, depth * outputs);
     let blocking = if input_grad.is_some() { blocking } else { blocking.ungrouped() };
@@ -167,7 +167,8 @@ pub fn backprop_filter(
         // SAFETY: each task has its own part or its own rows, of the sums and of the sink alike,
         // and slices start on a line.
         unsafe {
-            let writer = sink.as_ref().map(|sink| sink.writer(part, rows.clone(), blocking.block));
+            let writer =
+                sink.as_ref().map(|sink| sink.writer(part, rows.clone(), Some(blocking.block)));
             let steps = split.parts * slices.len() * blocking.step_count(units.len(), panels.len());
             let prefetcher =
                 &mut Prefetcher::starting_with(slots_in(multiply_adds / passes / steps));
@@ -229,16 +230,17 @@ impl<'a> FilterGradGemm<'a> {
         let inputs_of = |step: &GemmStep| {
             self.weights.map_or(channels.clone(), |weights| weights.panels.span(&step.panels))
         };
-        for (step, next) in task.blocking.steps([task.units, task.panels.clone()], inputs.units) {
+        for (step, next) in task.blocking.steps(task.units, task.panels.clone(), inputs.units) {
             prefetcher.next_block();
             if next.is_first_group {
                 grads.enqueue(
                     self.output_grad,
-                    (inputs.targets(&next.chunk), all_outputs.clone()),
+                    inputs.targets(&next.chunk),
+                    all_outputs.clone(),
                     prefetcher,
                 );
             }
-            inputs.enqueue(self.input, (next.chunk.clone(), inputs_of(&next)), prefetcher);
+            inputs.enqueue(self.input, next.chunk.clone(), inputs_of(&next), prefetcher);
             let (block, chunk) = (inputs.targets(&step.block), inputs.targets(&step.chunk));
             // SAFETY: the patches were planned for these sources and their tables address what is
             // staged, with pitches that hold whole panels. The blocks are the writer's, and each is
@@ -252,22 +254,21 @@ impl<'a> FilterGradGemm<'a> {
                         writer.open(v, block.clone());
                     }
                 }
+                let grads_origin = BlockOrigin { unit: block.start, channel: 0 };
                 if step.is_first_group {
-                    let to = ([block.start, 0], &mut *staged_grads);
+                    let to = (grads_origin, &mut *staged_grads);
                     grads.stage(
                         v,
                         self.output_grad,
-                        [chunk.clone(), all_outputs.clone()],
+                        chunk.clone(),
+                        all_outputs.clone(),
                         to,
                         prefetcher,
                     );
                 }
                 if let (Some(weights), Some(writer)) = (self.weights, &writer) {
-                    let start = grads.locate(
-                        self.output_grad,
-                        [block.start, chunk.start, 0],
-                        &staged_grads,
-                    );
+                    let start =
+                        grads.locate(self.output_grad, grads_origin, chunk.start, &staged_grads);
                     let (rows, targets) = grads.list(0, chunk, &mut grad_windows);
                     let left = Left { start, rows, depth: outputs, run: outputs.len() };
                     weights.multiply_into(
@@ -278,15 +279,14 @@ impl<'a> FilterGradGemm<'a> {
                         prefetcher,
                     );
                 }
-                let (first, channel) = (step.block.start, task.rows.start);
-                let to = ([first, channel], &mut *staged_inputs);
-                inputs.stage(v, self.input, [step.chunk.clone(), inputs_of(&step)], to, prefetcher);
+                let origin = BlockOrigin { unit: step.block.start, channel: task.rows.start };
+                let to = (origin, &mut *staged_inputs);
+                inputs.stage(v, self.input, step.chunk.clone(), inputs_of(&step), to, prefetcher);
                 if !next.opens_block() {
                     continue;
                 }
-                let x = inputs.locate(self.input, [first, first, channel], &staged_inputs);
-                let dy =
-                    grads.locate(self.output_grad, [block.start, block.start, 0], &staged_grads);
+                let x = inputs.locate(self.input, origin, origin.unit, &staged_inputs);
+                let dy = grads.locate(self.output_grad, grads_origin, block.start, &staged_grads);
                 let (windows, _) = inputs.list(0, step.block, &mut input_windows);
                 let (grad_rows, _) = grads.list(0, block, &mut grad_windows);
                 let operands = if matrix.is_transposed {

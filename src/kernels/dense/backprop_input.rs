@@ -33,7 +33,7 @@ pub fn backprop_input(
             })
             .unwrap_or_else(|sink| sink),
     };
-    let panels = &Panels::new(simd, [geometry.taps() * geometry.out_channels, shape[2]]);
+    let panels = &Panels::new(simd, geometry.taps() * geometry.out_channels, shape[2]);
     let transposed = Transposed::new(simd, geometry, (&filter, shape), &walks, panels);
     let patches = if geometry.is_pointwise() {
         Patches::pixels(output_grad, geometry.out_channels, true)
@@ -45,7 +45,7 @@ pub fn backprop_input(
 
 /// The filter as the input gradient reads it.
 pub(super) enum Transposed<'a> {
-    /// With the depth of all phases.
+    /// In panels, with the total depth of all phases.
     Packed(Buffer, usize),
     /// The filter itself, with the length of its rows.
     InPlace(&'a [f32], usize),
@@ -65,7 +65,7 @@ impl<'a> Transposed<'a> {
             let depths = depths_of(walks, geometry.out_channels);
             let packed = panels
                 .pack(simd, &depths, |to| transpose_panels(simd, filter, (walks, panels), to));
-            Self::Packed(packed, depths.iter().map(|depth| depth[0]).sum())
+            Self::Packed(packed, depths.iter().map(|depth| depth.len).sum())
         }
     }
 

@@ -1,6 +1,6 @@
 use super::dots;
 use super::indirect_gemm::{Weights, indirect_gemm};
-use super::pairs::depths_of;
+use super::pairs::{Depth, depths_of};
 use super::panels::Panels;
 use super::patches::Patches;
 use crate::geometry::Geometry;
@@ -24,7 +24,7 @@ pub fn pack(simd: Simd, geometry: &Geometry, filter: &[f32], scale: Option<&PerC
         }
         return packed;
     }
-    let panels = Panels::new(simd, [depth, width]);
+    let panels = Panels::new(simd, depth, width);
     let depths = depths_of(&geometry.forward_walks(), geometry.in_channels);
     panels.pack(simd, &depths, |to| copy_panels(simd, (filter, scale), &panels, to))
 }
@@ -74,8 +74,8 @@ pub fn gated(simd: Simd, geometry: &Geometry, packed: &[f32], factors: &[f32]) -
         axes.multiply(simd, &packed[..depth * outputs], factors, &mut gated[..depth * outputs]);
         return gated;
     }
-    let panels = Panels::new(simd, [depth, outputs]);
-    panels.pack(simd, &[[depth; 2]], |gated| {
+    let panels = Panels::new(simd, depth, outputs);
+    panels.pack(simd, &[Depth { len: depth, run: depth }], |gated| {
         for columns in &panels.columns {
             let panel = panels.packed(packed.as_ptr(), depth, columns);
             let (axes, start) =
@@ -93,7 +93,7 @@ pub fn forward(geometry: &Geometry, input: &Source, filter: &PackedFilter, outpu
         Patches::windows(input, geometry.batch, geometry.forward_walks())
     };
     let depth = geometry.taps() * geometry.in_channels;
-    let panels = &Panels::new(filter.simd(), [depth, geometry.out_channels]);
+    let panels = &Panels::new(filter.simd(), depth, geometry.out_channels);
     let run =
         dots::suits_forward(filter.simd(), geometry.filter_shape()).then_some(geometry.in_channels);
     let packed = (&filter.weights[..], depth);

@@ -1,4 +1,5 @@
-//! The product of windows and a packed filter: the forward pass, and backprop-input.
+//! The product of windows and a packed filter: the forward pass, and backprop-input. It is indirect
+//! in that the windows are read through tables of offsets.
 //!
 //! Loop order within a [step](super::steps): phases, strips of pixels, panels. Each strip of a panel
 //! goes to the sink while it is in the first-level cache.
@@ -6,8 +7,9 @@
 use std::ops::Range;
 
 use super::dots;
+use super::pairs::Depth;
 use super::panels::{MAX_WIDTH, Panels, ROW_GRAIN};
-use super::patches::{Patches, TargetPixels, Windows};
+use super::patches::{BlockOrigin, Patches, TargetPixels, Windows};
 use super::steps::Blocking;
 use super::tile::{Left, form, multiply, slots_in};
 use crate::kernels::fusion::{PerChannel, Sink, Source, Sums, Tile, TileStore, Writer};
@@ -36,7 +38,7 @@ pub(super) struct Weights<'a> {
 struct Results([f32; MAX_STRIP_ROWS * MAX_WIDTH]);
 
 impl<'a> Weights<'a> {
-    /// From [`Panels::pack`] of matrices of `depth` in all, unless there is a `run`.
+    /// With no `run`, `packed` is from [`Panels::pack`], of matrices whose depths add up to `depth`.
     pub fn new(
         panels: &'a Panels,
         (packed, depth): (&'a [f32], usize),
@@ -61,7 +63,8 @@ impl<'a> Weights<'a> {
         prefetcher: &mut Prefetcher,
     ) {
         let depth = left.depth.len();
-        let lens = [depth * self.panels.padded(), self.panels.paired_len([depth, left.run])];
+        let in_runs = Depth { len: depth, run: left.run };
+        let lens = [depth * self.panels.padded(), self.panels.paired_len(in_runs)];
         assert!(self.run.is_some() || self.packed.len() >= lens[0] && self.paired.len() >= lens[1]);
         let mut results = std::mem::MaybeUninit::<Results>::uninit();
         // SAFETY: only the field's address is taken.
@@ -84,7 +87,7 @@ impl<'a> Weights<'a> {
                 };
                 let is_paired = columns.start >= self.panels.first_paired;
                 if is_paired {
-                    right = self.panels.paired(self.paired.as_ptr(), [depth, left.run], columns);
+                    right = self.panels.paired(self.paired.as_ptr(), in_runs, columns);
                 }
                 right.bias = self.bias.map(|bias| bias.padded_from(columns.start));
                 // SAFETY: the caller's promise and the assertion above.
@@ -160,7 +163,7 @@ pub(super) fn indirect_gemm(
         let (blocking, inputs) = (blocking.evened(units.len()), 0..source.channels());
         let longest = blocking.block * patches.unit_pixels;
         // SAFETY: each task has its own pixels or channels, and slices start on a line.
-        let mut writer = unsafe { sink.writer(part, weights.panels.span(panels), longest) };
+        let mut writer = unsafe { sink.writer(part, weights.panels.span(panels), Some(longest)) };
         let mut staged = Buffer::scratch(patches.staged_len(blocking.block));
         let steps = split.parts * slices.len() * blocking.step_count(units.len(), panels.len());
         let (mut windows, prefetcher) =
@@ -168,10 +171,10 @@ pub(super) fn indirect_gemm(
         // SAFETY: the patches were planned for this source. Their tables address what is staged, and
         // the steps and phases together cover each target pixel of a block once.
         vectorized!(simd, |v| unsafe {
-            for (step, next) in blocking.steps([units, panels.clone()], patches.units) {
+            for (step, next) in blocking.steps(units, panels.clone(), patches.units) {
                 prefetcher.next_block();
                 if next.is_first_group {
-                    patches.enqueue(source, (next.chunk.clone(), inputs.clone()), prefetcher);
+                    patches.enqueue(source, next.chunk.clone(), inputs.clone(), prefetcher);
                 }
                 let written = weights.panels.span(&next.panels);
                 writer.enqueue_with_epilogue(
@@ -181,12 +184,12 @@ pub(super) fn indirect_gemm(
                 if step.opens_block() {
                     writer.open(v, patches.targets(&step.block));
                 }
+                let origin = BlockOrigin { unit: step.block.start, channel: 0 };
                 if step.is_first_group {
-                    let to = ([step.block.start, 0], &mut *staged);
-                    patches.stage(v, source, [step.chunk.clone(), inputs.clone()], to, prefetcher);
+                    let to = (origin, &mut *staged);
+                    patches.stage(v, source, step.chunk.clone(), inputs.clone(), to, prefetcher);
                 }
-                let start =
-                    patches.locate(source, [step.block.start, step.chunk.start, 0], &staged);
+                let start = patches.locate(source, origin, step.chunk.start, &staged);
                 let mut weights = weights;
                 for (phase, (depth, &run)) in patches.depths.iter().zip(&patches.runs).enumerate() {
                     let (rows, targets) = patches.list(phase, step.chunk.clone(), &mut windows);
@@ -200,8 +203,8 @@ pub(super) fn indirect_gemm(
                     );
                     if weights.run.is_none() {
                         weights.packed = &weights.packed[depth.len() * columns..];
-                        weights.paired =
-                            &weights.paired[weights.panels.paired_len([depth.len(), run])..];
+                        weights.paired = &weights.paired
+                            [weights.panels.paired_len(Depth { len: depth.len(), run })..];
                     }
                 }
             }

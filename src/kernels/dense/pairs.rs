@@ -12,14 +12,20 @@ use crate::geometry::{Tap, Walk};
 use crate::kernels::memory::Buffer;
 use crate::kernels::simd::{Floats, LINE, Simd, Vector, vectorized};
 
-/// The depth of one matrix, and the length of the runs that it comes in.
-pub(super) type Depth = [usize; 2];
+/// The axis that a matrix product sums over.
+#[derive(Clone, Copy)]
+pub(super) struct Depth {
+    pub len: usize,
+    /// The left operand has it in runs of this many neighbouring floats.
+    pub run: usize,
+}
 
 /// The depth under `rows` of `taps`. A pixel of few channels has no padding, so its row is one run.
 fn depth_of(rows: usize, taps: &[Tap], channels: usize) -> Depth {
     let is_one_run =
         channels < LINE && taps.windows(2).all(|pair| pair[1].offset == pair[0].offset + 1);
-    [rows * taps.len() * channels, channels * if is_one_run { taps.len().max(1) } else { 1 }]
+    let run = channels * if is_one_run { taps.len().max(1) } else { 1 };
+    Depth { len: rows * taps.len() * channels, run }
 }
 
 /// The same for each pair of phases.
@@ -29,8 +35,9 @@ pub(super) fn depths_of([rows, columns]: &[Walk; 2], channels: usize) -> Vec<Dep
     rows.phases.iter().flat_map(|phase| across(phase.taps.len())).collect()
 }
 
-fn steps([depth, run]: Depth) -> usize {
-    if run % 2 == 0 { depth / 2 } else { (depth + depth / run) / 2 }
+/// The rows of a paired panel. A run of odd length ends with a step of its own.
+fn steps(Depth { len, run }: Depth) -> usize {
+    if run % 2 == 0 { len / 2 } else { (len + len / run) / 2 }
 }
 
 impl Panels {
@@ -51,7 +58,7 @@ impl Panels {
     /// A packed operand of matrices of these depths: all their panels, which `fill` writes, and then
     /// the paired ones again.
     pub fn pack(&self, simd: Simd, depths: &[Depth], fill: impl FnOnce(&mut [f32])) -> Buffer {
-        let len = depths.iter().map(|depth| depth[0] * self.padded()).sum();
+        let len = depths.iter().map(|depth| depth.len * self.padded()).sum();
         let mut packed = Buffer::scratch(
             len + depths.iter().map(|&depth| self.paired_len(depth)).sum::<usize>(),
         );
@@ -61,12 +68,12 @@ impl Panels {
         let mut start = matrix.wrapping_add(len);
         for &depth in depths {
             for columns in &self.columns[first..] {
-                let from = self.packed(matrix, depth[0], columns);
+                let from = self.packed(matrix, depth.len, columns);
                 let to = self.paired(start, depth, columns);
                 // SAFETY: both panels lie within matrices of this depth.
                 vectorized!(simd, |v| unsafe { interleave(v, from, depth, to) });
             }
-            matrix = matrix.wrapping_add(depth[0] * self.padded());
+            matrix = matrix.wrapping_add(depth.len * self.padded());
             start = start.wrapping_add(self.paired_len(depth));
         }
         packed
@@ -76,9 +83,9 @@ impl Panels {
 /// # Safety
 /// Both panels have this depth.
 #[inline(always)]
-unsafe fn interleave<V: Vector>(v: V, from: Right, [depth, run]: Depth, to: Right) {
+unsafe fn interleave<V: Vector>(v: V, from: Right, Depth { len, run }: Depth, to: Right) {
     let (mut at, mut row, mut run_end) = (to.start.cast_mut(), 0, run);
-    while row < depth {
+    while row < len {
         let is_pair = row + 1 < run_end;
         for vector in 0..from.vectors {
             // SAFETY: the caller's promise.

@@ -37,8 +37,8 @@ impl Panels {
         Self { columns: panels, first_paired: columns, lanes }
     }
 
-    /// For one that is, where narrow panels at the end are paired.
-    pub fn new(simd: Simd, [depth, columns]: [usize; 2]) -> Self {
+    /// For a packed right operand. Narrow panels at its end are paired.
+    pub fn new(simd: Simd, depth: usize, columns: usize) -> Self {
         let lanes = simd.register_file().0;
         let (vectors, ends_in_half) = (columns.div_ceil(lanes), (columns - 1) % lanes < lanes / 2);
         // Past a few vectors, or for a few steps, half a vector is not worth adding up the pairs.
@@ -63,7 +63,7 @@ impl Panels {
         self.columns.last().map_or(0, |last| last.end)
     }
 
-    /// The same, rounded up to whole vectors.
+    /// The number of columns, rounded up to whole vectors.
     pub fn padded(&self) -> usize {
         self.count().next_multiple_of(self.lanes)
     }

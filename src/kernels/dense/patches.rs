@@ -12,7 +12,7 @@ use crate::kernels::parallel::by_image;
 use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
 use crate::kernels::simd::{LINE, Vector};
 
-/// The cells that one axis is staged into.
+/// One axis of a padded band. A *cell* is a staged row or column: a copy of a real one, or zeros.
 struct Cells {
     /// The offsets from a position's source that get a cell each, in order.
     offsets: Vec<isize>,
@@ -78,6 +78,13 @@ impl PaddedBand {
             Some((image, positions, offset))
         })
     }
+}
+
+/// The first unit and channel of a block, which are staged at offset 0.
+#[derive(Clone, Copy)]
+pub(super) struct BlockOrigin {
+    pub unit: usize,
+    pub channel: usize,
 }
 
 /// Room for the lists of [`Patches::list`].
@@ -166,7 +173,7 @@ impl Patches {
             }
         }
         let row_pitch = padded_pitch(width * pitch);
-        let depth_runs = depths_of(&walks, channels).iter().map(|depth| depth[1]).collect();
+        let depth_runs = depths_of(&walks, channels).iter().map(|depth| depth.run).collect();
         let mut depths = Vec::new();
         for rows in &walks[0].phases {
             for columns in &walks[1].phases {
@@ -226,12 +233,13 @@ impl Patches {
         self.first_target(units.start)..self.first_target(units.end)
     }
 
-    /// Enqueues the source pixels that staging `units` would read, and staging those before did not.
+    /// Enqueues the source pixels that `units` read and the units before them did not.
     #[inline]
     pub fn enqueue(
         &self,
         source: &Source,
-        (units, channels): (Range<usize>, Range<usize>),
+        units: Range<usize>,
+        channels: Range<usize>,
         prefetcher: &mut Prefetcher,
     ) {
         let pixels = self.band.as_ref().map_or(units.clone(), |band| {
@@ -243,23 +251,24 @@ impl Patches {
         source.enqueue(PrefetchRegion::new(pixels, channels, self.channels, 1), prefetcher);
     }
 
-    /// The address that the tables' offsets for `unit` on count from, in the block from `first` on.
-    /// A 1x1 convolution's depth counts from `channel`.
+    /// The address to add the tables' offsets to, for the units from `unit` on. A 1x1 convolution's
+    /// depth counts from the origin's channel.
     #[inline(always)]
     pub fn locate(
         &self,
         source: &Source,
-        [first, unit, channel]: [usize; 3],
+        origin: BlockOrigin,
+        unit: usize,
         staged: &[f32],
     ) -> *const f32 {
         match source.as_plain().filter(|_| self.is_direct) {
-            Some(data) => data[unit * self.pitch + channel..].as_ptr(),
-            None => staged.as_ptr().wrapping_add((unit - first) * self.pitch),
+            Some(data) => data[unit * self.pitch + origin.channel..].as_ptr(),
+            None => staged.as_ptr().wrapping_add((unit - origin.unit) * self.pitch),
         }
     }
 
-    /// Readies `units` of the block that starts at unit `first` and at `channel`. A band is staged
-    /// whole, with all its channels.
+    /// Copies `units` of the block at `origin` to `staged`, unless they are read in place. A band
+    /// is staged whole, with all its channels.
     ///
     /// # Safety
     /// `source` is the one that this was planned for, the units are its own, and `staged` is
@@ -269,14 +278,15 @@ impl Patches {
         &self,
         v: V,
         source: &Source,
-        [units, channels]: [Range<usize>; 2],
-        ([first, channel], staged): ([usize; 2], &mut [f32]),
+        units: Range<usize>,
+        channels: Range<usize>,
+        (origin, staged): (BlockOrigin, &mut [f32]),
         prefetcher: &mut Prefetcher,
     ) {
         let Some(band) = &self.band else {
             if !self.is_direct {
                 let to = Tile::new(staged, self.pitch)
-                    .from(units.start - first, channels.start - channel);
+                    .from(units.start - origin.unit, channels.start - origin.channel);
                 // SAFETY: the caller's promise.
                 unsafe { source.fetch(v, units.into(), channels, to, prefetcher) };
             }

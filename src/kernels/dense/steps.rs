@@ -9,11 +9,11 @@ use std::ops::Range;
 use super::panels::{MAX_ROWS, Panels, ROW_GRAIN};
 use super::patches::Patches;
 
-/// Floats of packed filter that a block goes over before the next ones are touched.
+/// Floats of packed filter in a group of panels, which is to stay in the second-level cache.
 const GROUP_FLOATS: usize = 48 << 10;
 /// Floats of input and output in a chunk, which is to stay in the first-level cache.
 const CHUNK_FLOATS: usize = 6 << 10;
-/// Pixels in a block that has to pay for streaming a large matrix through the cache.
+/// Pixels in a block if the matrix is large, since each block reads all of it again.
 const LONG_BLOCK_PIXELS: usize = 4 * ROW_GRAIN;
 
 /// Sizes in the units of some [`Patches`].
@@ -27,6 +27,7 @@ pub(super) struct Blocking {
     group: usize,
 }
 
+/// One chunk of a block, times one group of panels.
 #[derive(Clone)]
 pub(super) struct GemmStep {
     pub block: Range<usize>,
@@ -45,7 +46,7 @@ impl Blocking {
         if group < panels.columns.len() { short.for_matrix(patches, usize::MAX) } else { short }
     }
 
-    /// The same with blocks that each pay for a pass over a matrix of `floats`.
+    /// The same with blocks long enough to be worth reading a matrix of `floats` for each.
     pub fn for_matrix(self, patches: &Patches, floats: usize) -> Self {
         let pixels = if floats > 2 * CHUNK_FLOATS { LONG_BLOCK_PIXELS } else { 0 };
         if patches.is_banded() {
@@ -83,7 +84,8 @@ impl Blocking {
     #[inline(always)]
     pub fn steps(
         self,
-        [units, panels]: [Range<usize>; 2],
+        units: Range<usize>,
+        panels: Range<usize>,
         total: usize,
     ) -> impl Iterator<Item = (GemmStep, GemmStep)> {
         let cut = |start: usize, size: usize, end: usize| start..end.min(start + size);

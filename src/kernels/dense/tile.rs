@@ -44,7 +44,7 @@ pub(super) mod form {
 }
 
 /// Writes `left * right` to `to`, which has the given width. The operands come by reference, because
-/// a wide copy of fields that were just stored waits for the last tile to retire.
+/// copying fields that were just written defeats store forwarding, and stalls behind the last tile.
 ///
 /// # Safety
 /// Every address that the operands describe is valid, as are the rows of `to`. The vectors are those

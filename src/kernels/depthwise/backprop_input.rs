@@ -8,7 +8,7 @@ use crate::kernels::convolution::{FilterGrad, InputGrad};
 use crate::kernels::fusion::{Source, Sums};
 use crate::kernels::simd::Simd;
 
-/// The same windows times the input are the filter gradient, so that can share the pass.
+/// The filter gradient is the same windows times the input, so one pass can compute both.
 pub fn backprop_input(
     simd: Simd,
     geometry: &Geometry,

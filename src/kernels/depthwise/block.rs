@@ -78,15 +78,23 @@ pub(super) struct Correlating<'a> {
     pub row_pitch: usize,
 }
 
-/// The half that adds to each tap's sum the products of the stretch's own pixels with what the tap
-/// reads for them.
+/// The half that sums the filter gradient: for each tap, the source pixel that it reads times the
+/// fixed tensor's pixel at the target.
 #[derive(Clone, Copy)]
 pub(super) struct Accumulating {
-    /// Those pixels. They may be where the other half writes.
+    /// The fixed tensor's pixels. They may be where the other half writes.
     pub fixed: Tile,
     pub row_pitch: usize,
     /// Packed as the filter is.
     pub sums: *mut f32,
+}
+
+/// Where a block is, counted from the start of its stretch.
+struct BlockPlace {
+    row: usize,
+    position: usize,
+    /// Its first channel.
+    column: usize,
 }
 
 impl Stretch<'_> {
@@ -120,7 +128,7 @@ impl Stretch<'_> {
         }
         // SAFETY: the caller's promise.
         unsafe {
-            // Given the registers, the halves of a backward pass share their loads.
+            // With enough registers, the halves of a backward pass share their loads.
             if const { V::REGISTERS >= 32 }
                 && let (Some(first), Some(second), 1) =
                     (correlating, accumulating, self.shape.stride)
@@ -156,13 +164,13 @@ impl Stretch<'_> {
                 {
                     let lanes = v.lanes(if V::FREE_MASKS { width - column } else { V::LANES });
                     let block = RegisterBlock { is_common: true, pixels: PIXELS, lanes, ..block };
-                    self.run_rows(v, block, [position, column], halves, prefetcher);
+                    self.run_rows(v, block, position, column, halves, prefetcher);
                     column += V::LANES;
                 }
                 while column < width {
                     let block =
                         RegisterBlock { is_common: false, lanes: v.lanes(width - column), ..block };
-                    self.run_rows(v, block, [position, column], halves, prefetcher);
+                    self.run_rows(v, block, position, column, halves, prefetcher);
                     column += V::LANES;
                 }
             }
@@ -175,7 +183,8 @@ impl Stretch<'_> {
         &self,
         v: V,
         block: RegisterBlock<V, WIDTH, STRIDE>,
-        [position, column]: [usize; 2],
+        position: usize,
+        column: usize,
         halves: (Option<&Correlating>, Option<&Accumulating>),
         prefetcher: &mut Prefetcher,
     ) {
@@ -187,7 +196,7 @@ impl Stretch<'_> {
             // SAFETY: the counts add up to the runs, and the rest is the promise of `run`'s caller.
             unsafe {
                 let (own, rest) = runs.split_at_unchecked(count);
-                self.run_block(v, block, (own, [row, position, column]), halves, ahead);
+                self.run_block(v, block, own, BlockPlace { row, position, column }, halves, ahead);
                 runs = rest;
             }
         }
@@ -198,7 +207,8 @@ impl Stretch<'_> {
         &self,
         v: V,
         block: RegisterBlock<V, WIDTH, STRIDE>,
-        (runs, [row, position, column]): (&[TapRun], [usize; 3]),
+        runs: &[TapRun],
+        BlockPlace { row, position, column }: BlockPlace,
         (correlating, accumulating): (Option<&Correlating>, Option<&Accumulating>),
         ahead: &mut Lookahead,
     ) {

@@ -47,6 +47,13 @@ enum Half<'a> {
     Accumulate(*const f32, *mut f32),
 }
 
+/// The same vector in each of `count` periods from `first` on.
+struct Periods {
+    first: usize,
+    count: usize,
+    vector: usize,
+}
+
 /// Neighbouring taps on a real row.
 struct Load {
     /// What the first reads for position 0.
@@ -111,8 +118,9 @@ impl<'a> Narrow<'a> {
         // The last blocks load whole periods past the row's end.
         let loaded = ((width * outputs).div_ceil(self.period) + BLOCK) * self.advance;
         let end = loaded + LIMIT * inputs + LINE;
-        let margins = [LIMIT * inputs, end.saturating_sub(columns.sources * inputs)];
-        let mut sliding = Rows::padded(sliding, columns.sources, tiling.window(walks)[0], margins);
+        let (before, after) = (LIMIT * inputs, end.saturating_sub(columns.sources * inputs));
+        let mut sliding =
+            Rows::padded(sliding, columns.sources, tiling.window(walks)[0], before, after);
         let (mut buffer, mut loads) = (Buffer::scratch(width * outputs), Vec::new());
         let mut sums = Buffer::scratch(self.period * geometry.taps());
         sums.fill(0.0);
@@ -127,7 +135,7 @@ impl<'a> Narrow<'a> {
                 // SAFETY: the margins cover every load, the tile holds a row, and the row is this
                 // task's.
                 unsafe {
-                    sliding.fetch(v, [&(0..columns.sources), &(0..inputs)], prefetcher);
+                    sliding.fetch(v, &(0..columns.sources), &(0..inputs), prefetcher);
                     if let Some((fixed, _)) = halves.accumulation {
                         let own =
                             fixed.read(v, span.clone().into(), 0..outputs, tile, prefetcher).start;
@@ -186,42 +194,34 @@ impl<'a> Narrow<'a> {
                 // SAFETY: each block is cut to the floats that are left in the row.
                 unsafe {
                     if left >= (BLOCK - 1) * period + V::LANES {
-                        self.block::<V, BLOCK>(
-                            v,
-                            loads,
-                            half,
-                            ([first, vector], BLOCK, all),
-                            ahead,
-                        );
+                        let periods = Periods { first, count: BLOCK, vector };
+                        self.block::<V, BLOCK>(v, loads, half, periods, all, ahead);
                         continue;
                     }
                     let whole = (left + period - V::LANES) / period;
                     if whole > 0 {
-                        self.block::<V, BLOCK>(
-                            v,
-                            loads,
-                            half,
-                            ([first, vector], whole, all),
-                            ahead,
-                        );
+                        let periods = Periods { first, count: whole, vector };
+                        self.block::<V, BLOCK>(v, loads, half, periods, all, ahead);
                     }
                     if left > whole * period {
-                        let last = ([first + whole, vector], 1, v.lanes(left - whole * period));
-                        self.block::<V, 1>(v, loads, half, last, ahead);
+                        let last = Periods { first: first + whole, count: 1, vector };
+                        let lanes = v.lanes(left - whole * period);
+                        self.block::<V, 1>(v, loads, half, last, lanes, ahead);
                     }
                 }
             }
         }
     }
 
-    /// Works on `lanes` of one vector of `count` periods from `first` on.
+    /// Works on `lanes` of the same vector in at most `MOST` periods.
     #[inline(always)]
     unsafe fn block<V: Vector, const MOST: usize>(
         &self,
         v: V,
         loads: &[Load],
         half: Half,
-        ([first, vector], count, lanes): ([usize; 2], usize, Lanes<V>),
+        Periods { first, count, vector }: Periods,
+        lanes: Lanes<V>,
         ahead: &mut Lookahead,
     ) {
         let (column, advance, weights) =

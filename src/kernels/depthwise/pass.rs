@@ -16,7 +16,8 @@ use crate::kernels::simd::{Simd, vectorized};
 /// A smaller output gains more from stacks of rows than from streaming through a buffer.
 const MIN_IN_ORDER_FLOATS: usize = 6 << 20;
 
-/// The half of a pass that writes the target: the window times the filter.
+/// The half of a pass that writes the target: the window times the filter. A pass has this half,
+/// an [`Accumulation`], or both.
 pub(super) struct Correlation<'a> {
     pub packed: &'a [f32],
     pub bias: Option<&'a PerChannel>,
@@ -86,7 +87,7 @@ impl<'a> DepthwisePass<'a> {
         Self { geometry, walks, phases, sliding, lanes, simd }
     }
 
-    /// Starts a block of `prefetcher`, over which all that `band` touches is prefetched.
+    /// Starts a block of `prefetcher`, and enqueues all that `band` touches.
     #[inline]
     pub fn enqueue(
         &self,
@@ -165,10 +166,12 @@ impl<'a> DepthwisePass<'a> {
         let mut total = Buffer::scratch(packed_len);
         let partials = fixed.map(|_| Partials::new(&mut total[..packed_len], split.parts));
         let longest_span = match narrow {
-            Some(_) => columns.targets,
-            None if staging == Staging::InOrder => columns.targets_of(&(0..tiling.stretch)).len(),
-            // Too long for the writer to buffer, so it takes pixels in any order.
-            None => geometry.input_pixels() + geometry.output_pixels(),
+            Some(_) => Some(columns.targets),
+            None if staging == Staging::InOrder => {
+                Some(columns.targets_of(&(0..tiling.stretch)).len())
+            }
+            // A stack of rows is not written in address order.
+            None => None,
         };
 
         // SAFETY: the rows, and the share of the sums, are each task's alone.

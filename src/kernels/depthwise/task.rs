@@ -139,11 +139,11 @@ impl<'a> DepthwiseTask<'a> {
                 writer.open(v, span.clone());
             }
             for channels in pieces(0..geometry.out_channels, self.tiling.group) {
-                self.sliding.fetch(v, [new, &channels], &mut self.prefetcher);
+                self.sliding.fetch(v, new, &channels, &mut self.prefetcher);
                 for (index, phase) in columns.phases.iter().enumerate() {
                     let positions = positions.start..positions.end.min(phase.count);
                     if !positions.is_empty() {
-                        self.tile(v, index, [positions, channels.clone()], (&span, stack.len()));
+                        self.tile(v, index, positions, channels.clone(), &span, stack.len());
                     }
                 }
             }
@@ -157,8 +157,10 @@ impl<'a> DepthwiseTask<'a> {
         &mut self,
         v: V,
         phase: usize,
-        [positions, channels]: [Range<usize>; 2],
-        (span, height): (&Range<usize>, usize),
+        positions: Range<usize>,
+        channels: Range<usize>,
+        span: &Range<usize>,
+        height: usize,
     ) {
         let DepthwisePass { walks: [_, columns], geometry, phases, .. } = self.pass;
         let (all, step, prefetcher) =

@@ -11,17 +11,32 @@ use crate::kernels::simd::LINE;
 const STRIP_FLOATS: usize = 16 << 10;
 /// Floats in a band, if a stack has fewer. A band must take longer than memory takes to answer.
 const BAND_FLOATS: usize = 4 << 10;
-/// The most floats and rows in a stack that stays in the first-level cache with its next band.
-const SMALL_STACK: [usize; 2] = [3 << 10, 8];
+/// A stack that stays in the first-level cache with its next band.
+const SMALL_STACK: StackLimit = StackLimit { floats: 3 << 10, rows: 8 };
 /// The same for the second-level cache, which pays only where nothing is fetched to the first.
-const LARGE_STACK: [usize; 2] = [32 << 10, 4];
+const LARGE_STACK: StackLimit = StackLimit { floats: 32 << 10, rows: 4 };
+/// A stack whose results wait in a buffer until their channels are summed.
+const SUMMED_STACK: StackLimit = StackLimit { floats: 32 << 10, rows: 8 };
 /// Floats in one row of a stretch. A few of them fit the first-level cache.
 const STRETCH_FLOATS: usize = 1024;
 /// The most floats in one row of a tile, which is fetched in one call.
 const TILE_FLOATS: usize = 16 * PIXELS * LINE;
 
-/// An image is cut into strips of columns, a strip into stacks of rows, a stack into stretches of
-/// columns, and a stretch into tiles of channels.
+/// The most that a stack may have.
+struct StackLimit {
+    floats: usize,
+    rows: usize,
+}
+
+/// The sizes of a task's nested loops.
+///
+/// ```text
+/// strip             columns of an image, so that the window's rows stay in cache
+///   band            rows, prefetched while the band before is computed
+///     stack         rows that the micro-kernel goes down
+///       stretch     columns
+///         tile      channels: one call of the micro-kernel for each column phase
+/// ```
 pub(super) struct Tiling {
     /// Column positions in a strip.
     pub strip: usize,
@@ -35,13 +50,14 @@ pub(super) struct Tiling {
     pub group: usize,
 }
 
+/// Some rows of one strip.
 pub(super) struct RowBand {
     /// Numbered through the batch.
     pub targets: Range<usize>,
     pub positions: Range<usize>,
 }
 
-/// What keeps a pass from its largest tiles.
+/// How values get between the tensors and the micro-kernel, which limits the size of a tile.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Staging {
     /// The micro-kernel reads and writes the tensors where they lie.
@@ -63,10 +79,10 @@ impl Tiling {
         let strip = positions.div_ceil(strips).next_multiple_of(PIXELS);
         let row =
             (strip.min(positions) * channels).saturating_mul(step).saturating_mul(rows.source_step);
-        let fitting = |[floats, most]: [usize; 2]| (floats / row).clamp(1, most);
+        let fitting = |limit: StackLimit| (limit.floats / row).clamp(1, limit.rows);
         let stack = match staging {
             Staging::InPlace => fitting(SMALL_STACK).max(fitting(LARGE_STACK)),
-            Staging::Summed => fitting([32 << 10, 8]),
+            Staging::Summed => fitting(SUMMED_STACK),
             Staging::Tiled => fitting(SMALL_STACK),
             Staging::InOrder => 1,
         };

@@ -1,5 +1,5 @@
 //! The work of a source and a sink as a flat sweep, where all of it is one formula. That is how a
-//! norm, an activation or a gate runs when it has no convolution to ride on.
+//! norm, an activation or a gate runs when it has no convolution to fuse into.
 
 use super::Axes;
 use super::sweep::{Sweep, formula};
@@ -19,7 +19,7 @@ pub(in crate::kernels) fn transfer(simd: Simd, from: &Operands, to: &mut Sink) -
         match epilogue {
             Epilogue::Moments => return Some(moments(simd, axes, data, destination)),
             Epilogue::Gradient(affine, buffer) => {
-                return Some(gradient(simd, axes, affine, [data, buffer], destination));
+                return Some(gradient(simd, axes, affine, data, buffer, destination));
             }
             Epilogue::Activate(_) => {}
         }
@@ -33,7 +33,7 @@ pub(in crate::kernels) fn transfer(simd: Simd, from: &Operands, to: &mut Sink) -
         }
         (Transform::Activate(affine), None, None) => activate(simd, axes, affine, data, to),
         (Transform::NormGradient(norm, input), None, None) => {
-            norm_gradient(simd, axes, norm, [data, input], to);
+            norm_gradient(simd, axes, norm, data, input, to);
         }
         (_, Some(PerImage { pixels: count @ 1.., gate, offset }), None) => {
             let axes = Axes { outer: axes.count / count, count, ..axes };
@@ -86,9 +86,16 @@ fn activate(simd: Simd, axes: Axes, affine: &AffineActivation, buffer: &[f32], t
     );
 }
 
-fn norm_gradient(simd: Simd, axes: Axes, norm: &NormGradient, full: [&[f32]; 2], to: &mut [f32]) {
+fn norm_gradient(
+    simd: Simd,
+    axes: Axes,
+    norm: &NormGradient,
+    dz: &[f32],
+    y: &[f32],
+    to: &mut [f32],
+) {
     let NormGradient { scale, slope, mean, offset } = norm;
-    Sweep::new(axes, full, [scale, slope, mean, offset]).writing(Some(to)).run(
+    Sweep::new(axes, [dz, y], [scale, slope, mean, offset]).writing(Some(to)).run(
         simd,
         formula!(|v, [dz, y], [scale, slope, mean, offset]| {
             (dz.mul_add(scale, (y - mean).mul_add(slope, offset)), [])
@@ -100,12 +107,14 @@ fn gradient(
     simd: Simd,
     axes: Axes,
     affine: &AffineActivation,
-    full: [&[f32]; 2],
+    gradient: &[f32],
+    y: &[f32],
     to: Option<&mut [f32]>,
 ) -> Sums {
     let (&AffineActivation { ref scale, ref shift, ref mean, activation }, mut sums) =
         (affine, vec![0.0; 2 * axes.inner]);
-    Sweep::new(axes, full, [scale, shift, mean]).writing(to).summing(1.0, &mut sums).run(
+    let sweep = Sweep::new(axes, [gradient, y], [scale, shift, mean]);
+    sweep.writing(to).summing(1.0, &mut sums).run(
         simd,
         formula!(activation, |v, [gradient, y], [scale, shift, mean]| {
             let dz = activation.backward(y.mul_add(scale, shift), gradient);

@@ -1,4 +1,4 @@
-//! Between a short tensor and a table in which each of its rows stands several times over.
+//! Converts between a short tensor and a table that repeats each of its rows several times.
 
 use crate::kernels::simd::{Floats, LINE, Simd, Vector, each_vector, vectorized};
 
@@ -44,7 +44,7 @@ pub(in crate::kernels) fn sum_repeats(
         let (mut from, repeats, width, scale) = (table.as_ptr(), repeats, width, v.splat(scale));
         if width == 1 {
             for sums in short.chunks_mut(v.width()) {
-                v.write(run_sums(v, from, [sums.len(), repeats]) * scale, sums);
+                v.write(run_sums(v, from, sums.len(), repeats) * scale, sums);
                 from = from.add(sums.len() * repeats);
             }
             return;
@@ -67,7 +67,7 @@ pub(in crate::kernels) fn sum_repeats(
 /// # Safety
 /// `from` is valid for all the runs, and there is at least one.
 #[inline(always)]
-unsafe fn run_sums<V: Vector>(v: V, from: *const f32, [runs, len]: [usize; 2]) -> Floats<V> {
+unsafe fn run_sums<V: Vector>(v: V, from: *const f32, runs: usize, len: usize) -> Floats<V> {
     let mut sums = [v.zero(); LINE];
     each_vector!(v, 0..len, |at, lanes| {
         for (run, sum) in sums[..V::LANES].iter_mut().enumerate() {

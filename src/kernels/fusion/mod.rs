@@ -1,4 +1,4 @@
-//! The two ends of every kernel, where batch norm and activations ride along.
+//! The loads and stores of every kernel, into which batch norm and activations are fused.
 //!
 //! A kernel reads through a [`Source`], which applies a tensor's [`Transform`] as it loads,
 //! and writes through a [`Sink`], which takes statistics or an activation's gradient as it stores.

@@ -37,12 +37,12 @@ struct Repeats {
 }
 
 impl<'a> Rows<'a> {
-    /// The window spans `span` rows, and at most `widest` columns are read at a time. Each channel
-    /// comes `repeats` times.
+    /// The window spans `rows`, and at most `columns` are read at a time. Each channel comes
+    /// `repeats` times.
     pub fn new(
         source: &'a Source<'a>,
         width: usize,
-        [span, widest]: [usize; 2],
+        [rows, columns]: [usize; 2],
         repeats: usize,
     ) -> Self {
         let channels = source.channels() * repeats;
@@ -52,16 +52,22 @@ impl<'a> Rows<'a> {
         let pitch = padded_pitch(channels);
         let repeats = (repeats > 1).then(|| Repeats {
             picks: (0..pitch).map(|channel| (channel.min(channels - 1) / repeats) as u32).collect(),
-            spare: Buffer::scratch(widest * padded_pitch(source.channels())),
+            spare: Buffer::scratch(columns * padded_pitch(source.channels())),
         });
-        Self { pitch, repeats, ..Self::in_place(source, width) }.with_ring(span, widest * pitch)
+        Self { pitch, repeats, ..Self::in_place(source, width) }.with_ring(rows, columns * pitch)
     }
 
-    /// Whole rows with no gaps between pixels, and with `margins` floats of zeros on either side.
-    pub fn padded(source: &'a Source<'a>, width: usize, span: usize, margins: [usize; 2]) -> Self {
-        let margin = margins[0].next_multiple_of(LINE);
+    /// Whole rows with no gaps between pixels, and with that many zeros `before` and `after`.
+    pub fn padded(
+        source: &'a Source<'a>,
+        width: usize,
+        span: usize,
+        before: usize,
+        after: usize,
+    ) -> Self {
+        let margin = before.next_multiple_of(LINE);
         let mut rows = Self { margin, ..Self::in_place(source, width) }
-            .with_ring(span, margin + width * source.channels() + margins[1]);
+            .with_ring(span, margin + width * source.channels() + after);
         rows.ring.iter_mut().for_each(|ring| ring.fill(0.0));
         rows
     }
@@ -135,7 +141,8 @@ impl<'a> Rows<'a> {
     pub unsafe fn fetch<V: Vector>(
         &mut self,
         v: V,
-        [columns, channels]: [&Range<usize>; 2],
+        columns: &Range<usize>,
+        channels: &Range<usize>,
         prefetcher: &mut Prefetcher,
     ) {
         for &(row, start) in &self.fresh {

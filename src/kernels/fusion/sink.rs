@@ -64,7 +64,7 @@ impl<'a> Sink<'a> {
         self.channels == channels && self.len == pixels * channels
     }
 
-    /// The same sink with `count` pixels to each of its own, if it does nothing by channel.
+    /// Treats each `count` neighbouring pixels as one, unless the epilogue depends on the channel.
     pub fn merging_pixels(self, count: usize) -> Result<Self, Self> {
         let is_uniform = matches!(self.epilogue, Epilogue::Activate(_));
         if is_uniform { Ok(Self { channels: count * self.channels, ..self }) } else { Err(self) }
@@ -123,7 +123,8 @@ pub(crate) struct SharedSink<'a> {
 }
 
 impl SharedSink<'_> {
-    /// The writer for `channels` of `part`, which will open spans of at most `longest_span` pixels.
+    /// The writer for `channels` of `part`. Given a `longest_span` in pixels, it may stream each
+    /// span through a buffer. Without one it has no buffer, and takes pixels in any order.
     ///
     /// # Safety
     /// No other writer has these pixels and channels. `channels` starts on a multiple of a line.
@@ -132,7 +133,7 @@ impl SharedSink<'_> {
         &self,
         part: usize,
         channels: Range<usize>,
-        longest_span: usize,
+        longest_span: Option<usize>,
     ) -> Writer<'_> {
         let origin = self.destination.as_ref().map_or(std::ptr::null_mut(), |to| to.at(0));
         let stored = if origin.is_null() { 0 } else { self.len };
@@ -141,9 +142,9 @@ impl SharedSink<'_> {
         Writer {
             origin,
             streams: stored >= MIN_STREAMED_FLOATS && vectors_are_lines,
-            stream: needs_buffer
-                .then(|| Stream::new(origin, stored, longest_span * self.channels))
-                .flatten(),
+            stream: longest_span
+                .filter(|_| needs_buffer)
+                .and_then(|pixels| Stream::new(origin, stored, pixels * self.channels)),
             len: self.len,
             channels: self.channels,
             addend: self.addend,

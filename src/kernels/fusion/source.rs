@@ -10,7 +10,7 @@ use crate::kernels::parallel::pieces;
 use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
 use crate::kernels::simd::{Vector, each_vector, outlined, times};
 
-/// Pixels that one set of coefficients serves. More would stray too far from address order.
+/// Pixels for each load of the coefficients. With more, the reads would be too far from sequential.
 const GROUP: usize = 4;
 
 /// What the stored values stand for.
@@ -93,7 +93,7 @@ impl<'a> Source<'a> {
         matches!((self.transform, self.per_image), (Transform::Plain, None)).then_some(self.data)
     }
 
-    /// Tells `prefetcher` what a fetch of `region` will read.
+    /// Enqueues what a fetch of `region` will read.
     #[inline]
     pub fn enqueue(&self, region: PrefetchRegion, prefetcher: &mut Prefetcher) {
         prefetcher.enqueue(self.data, region);
@@ -115,8 +115,8 @@ impl<'a> Source<'a> {
         spare: Tile,
         prefetcher: &mut Prefetcher,
     ) -> Tile {
-        if self.as_plain().is_some() {
-            return self.stored().of(pixels, channels.start);
+        if let Some(stored) = self.in_place() {
+            return stored.of(pixels, channels.start);
         }
         // SAFETY: the caller's promise.
         unsafe { self.fetch(v, pixels, channels, spare, prefetcher) };
@@ -188,21 +188,23 @@ impl<'a> Source<'a> {
             }
             if let Some(per_image) = self.per_image {
                 let from = if matches!(self.transform, Transform::Plain) { from } else { to };
-                per_image.apply(v, pixels, (channels, self.channels), [from, to], prefetcher);
+                per_image.apply(v, pixels, (channels, self.channels), from, to, prefetcher);
             }
         }
     }
 }
 
 impl PerImage<'_> {
-    /// Applies it on the way from one tile to another, which may be the same. `all` is the tensor's number of channels.
+    /// Applies it on the way from one tile to another, which may be the same. The tensor has `all`
+    /// channels.
     #[inline(always)]
     unsafe fn apply<V: Vector>(
         self,
         v: V,
         pixels: Pixels,
         (channels, all): (Range<usize>, usize),
-        tiles: [Tile; 2],
+        from: Tile,
+        to: Tile,
         prefetcher: &mut Prefetcher,
     ) {
         let mut done = 0;
@@ -211,7 +213,7 @@ impl PerImage<'_> {
             let image = first / self.pixels;
             let count =
                 ((image + 1) * self.pixels - first).div_ceil(pixels.step).min(pixels.count - done);
-            let ([from, to], channels) = (tiles.map(|tile| tile.from(done, 0)), channels.clone());
+            let (from, to) = (from.from(done, 0), to.from(done, 0));
             // SAFETY: the factors have this image's channels, and both tiles these rows.
             unsafe {
                 fill!(v, (from, to, count, channels), prefetcher, |channel, lanes, at| {

@@ -66,12 +66,16 @@ impl AccumulatorLanes {
         unsafe {
             let count: *mut f32 = (&raw mut (*self.0).count).cast();
             (v.load(count) + v.splat(rows as i32 as f32)).store(count);
-            Moments { pivot: v.load((&raw const (*self.0).pivot).cast()), sums: [v.zero(); 2] }
+            Moments {
+                pivot: v.load((&raw const (*self.0).pivot).cast()),
+                first: v.zero(),
+                second: v.zero(),
+            }
         }
     }
 
     #[inline(always)]
-    pub unsafe fn add<V: Vector>(self, [first, second]: [Floats<V>; 2]) {
+    pub unsafe fn add<V: Vector>(self, first: Floats<V>, second: Floats<V>) {
         // SAFETY: the lanes are in the accumulator.
         unsafe {
             for (field, sum) in
@@ -86,14 +90,16 @@ impl AccumulatorLanes {
 /// The sums of a few rows around the pivot, and of their squares.
 pub(super) struct Moments<V: Vector> {
     pivot: Floats<V>,
-    pub sums: [Floats<V>; 2],
+    pub first: Floats<V>,
+    pub second: Floats<V>,
 }
 
 impl<V: Vector> Moments<V> {
     #[inline(always)]
     pub fn take(&mut self, value: Floats<V>) {
-        let (centered, [first, second]) = (value - self.pivot, self.sums);
-        self.sums = [first + centered, value.v.pin(centered.mul_add(centered, second))];
+        let centered = value - self.pivot;
+        self.first = self.first + centered;
+        self.second = value.v.pin(centered.mul_add(centered, self.second));
     }
 }
 

@@ -31,6 +31,7 @@ impl RegisterEpilogue {
     }
 }
 
+/// Where a micro-kernel stores its registers, and what it does to them first.
 #[derive(Clone, Copy)]
 pub(crate) struct TileStore {
     pub to: Tile,
@@ -89,8 +90,8 @@ impl TileStore {
         Self { to: self.to.from(0, floats), addend, ..*self }
     }
 
-    /// The same memory, whose rows must follow each other with no gaps, cut into rows of `pitch`.
-    /// There is none if the epilogue depends on the channel.
+    /// The same memory cut into rows of `pitch`, unless the epilogue depends on the channel. The
+    /// present rows must have no gaps between them.
     #[inline(always)]
     pub fn with_pitch(self, pitch: usize) -> Option<Self> {
         let addend = self.addend.map(|addend| Tile { pitch, ..addend });
@@ -164,7 +165,7 @@ impl TileStore {
                             moments.take(values[vector]);
                         }
                     }
-                    sums.add(moments.sums)
+                    sums.add(moments.first, moments.second)
                 }),
             }
             if V::LANES == LINE && self.streams {

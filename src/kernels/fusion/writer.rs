@@ -1,4 +1,4 @@
-//! One task's way into a sink.
+//! Writes one task's results to a sink.
 //!
 //! Loop order: vectors of channels, then the pixels of a tile. A channel's coefficients and sums
 //! stay in registers over the tile.
@@ -17,7 +17,7 @@ pub(crate) struct Writer<'a> {
     pub(super) origin: *mut f32,
     /// Whether vectors are streamed straight to the tensor.
     pub(super) streams: bool,
-    /// The way past the caches for vectors that cannot be.
+    /// The buffer that they are streamed through instead, if they are not whole, aligned lines.
     pub(super) stream: Option<Stream>,
     pub(super) len: usize,
     pub(super) channels: usize,
@@ -27,7 +27,7 @@ pub(crate) struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Tells `prefetcher` what writing `region` will touch, beyond the buffer of a gradient's epilogue.
+    /// Enqueues what writing `region` will touch, except the buffer of an [`Epilogue::Gradient`].
     #[inline]
     pub fn enqueue(&self, region: PrefetchRegion, prefetcher: &mut Prefetcher) {
         if let Some(addend) = self.addend {
@@ -38,7 +38,7 @@ impl Writer<'_> {
         }
     }
 
-    /// As [`Self::enqueue`], for a kernel that does not read the epilogue's buffer itself.
+    /// As [`Self::enqueue`], with that buffer too, for a kernel that does not read it already.
     #[inline]
     pub fn enqueue_with_epilogue(&self, region: PrefetchRegion, prefetcher: &mut Prefetcher) {
         if let Epilogue::Gradient(_, buffer) = self.epilogue {
@@ -71,8 +71,7 @@ impl Writer<'_> {
         }
     }
 
-    /// The way for a kernel to store its results to the open span itself, if the epilogue is one that
-    /// it can do in registers.
+    /// Lets a micro-kernel store straight to the open span, if it can do the epilogue in registers.
     #[inline(always)]
     pub fn direct(&self) -> Option<TileStore> {
         let epilogue =
@@ -169,7 +168,7 @@ impl Writer<'_> {
                         moments.take(x);
                         x
                     },
-                    sums.add(moments.sums)
+                    sums.add(moments.first, moments.second)
                 ),
                 Epilogue::Gradient(affine, buffer) => {
                     let activation = affine.activation;
@@ -191,7 +190,7 @@ impl Writer<'_> {
                                 (first, second) = (first + dz, dz.mul_add(y - mean, second));
                                 dz
                             },
-                            Accumulator::lanes(sums, channel).add([first, second])
+                            Accumulator::lanes(sums, channel).add(first, second)
                         )
                     )
                 }

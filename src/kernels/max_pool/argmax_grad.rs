@@ -38,7 +38,7 @@ pub(crate) fn argmax_grad(
         let (targets, width, prefetcher) =
             (split.range(part), columns.targets, &mut Prefetcher::new());
         // SAFETY: the rows are this task's alone.
-        let mut writer = unsafe { sink.writer(part, 0..channels, BLOCK) };
+        let mut writer = unsafe { sink.writer(part, 0..channels, Some(BLOCK)) };
         let mut buffer = Buffer::scratch(BLOCK * padded_pitch(channels));
         let (tile, mut row_reads) = (Tile::new(&mut buffer, padded_pitch(channels)), Vec::new());
         vectorized!(simd, |v| {
@@ -64,15 +64,14 @@ pub(crate) fn argmax_grad(
                     // SAFETY: the walks yield real output pixels, the tile holds a block, and the
                     // blocks follow each other through this task's rows.
                     unsafe {
-                        let (span, from) =
-                            (first + block.start..first + block.end, [output_grad, offsets]);
+                        let span = first + block.start..first + block.end;
                         writer.open(v, span.clone());
                         let direct = writer.direct().map(|store| store.of(span.clone().into(), 0));
                         let to = (&direct.unwrap_or(tile.into()), channels);
                         if are_bytes {
-                            route::<_, true>(v, from, reads, to, prefetcher);
+                            route::<_, true>(v, output_grad, offsets, reads, to, prefetcher);
                         } else {
-                            route::<_, false>(v, from, reads, to, prefetcher);
+                            route::<_, false>(v, output_grad, offsets, reads, to, prefetcher);
                         }
                         if direct.is_none() {
                             writer.put(v, tile, span.into(), 0..channels, prefetcher);
@@ -97,7 +96,8 @@ type Read = (i32, usize);
 #[inline(always)]
 unsafe fn route<V: Vector, const ARE_BYTES: bool>(
     v: V,
-    [output_grad, offsets]: [&[f32]; 2],
+    output_grad: &[f32],
+    offsets: &[f32],
     (rows, columns): (&[Read], &[Vec<Read>]),
     (to, channels): (&TileStore, usize),
     prefetcher: &mut Prefetcher,

@@ -111,8 +111,8 @@ struct ScatterBand<'a> {
 }
 
 impl ScatterBand<'_> {
-    /// Writes its gradient from the windows that reach it. It gives up at an index that lies outside
-    /// both itself and its window's rows, which no other band would find.
+    /// Writes the band's gradient from the windows that reach it. Returns false at an index that is
+    /// outside both the band and its own window's rows, since the band that owns it would miss it.
     #[inline(always)]
     fn scatter<V: Vector>(&self, v: V, output_grad: &[f32], to: &mut [f32]) -> bool {
         let Self { geometry: Geometry { rows, .. }, indices, image, .. } = *self;

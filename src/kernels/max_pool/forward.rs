@@ -40,6 +40,16 @@ struct PoolTap {
     code: f32,
 }
 
+/// A row of a window that is not padding.
+struct WindowRow {
+    /// Its index in the window.
+    tap: usize,
+    /// Its index in the image.
+    row: usize,
+    /// Its column 0.
+    start: *const f32,
+}
+
 /// How a window's winner is chosen.
 #[derive(Clone, Copy)]
 pub(crate) struct MaxPoolOptions<'a> {
@@ -92,7 +102,7 @@ pub(crate) fn forward(
             walk: &walk,
             input: Rows::new(input, geometry.columns.input, [span, geometry.columns.input], 1),
             // SAFETY: the rows are this task's alone.
-            writer: unsafe { sink.writer(part, 0..channels, BLOCK) },
+            writer: unsafe { sink.writer(part, 0..channels, Some(BLOCK)) },
             prefetcher: Prefetcher::new(),
             form,
             saved: saved.at(0),
@@ -148,7 +158,8 @@ impl PoolTask<'_> {
             sources.clear();
             self.input.advance();
             for (tap, source) in self.walk.reads(row) {
-                sources.push((tap, source, self.input.locate(image * rows.input + source)));
+                let start = self.input.locate(image * rows.input + source);
+                sources.push(WindowRow { tap, row: source, start });
             }
             let mut fetched = 0;
             let mut listed = 0..0;
@@ -157,7 +168,7 @@ impl PoolTask<'_> {
                 unsafe {
                     let new = fetched..columns.covered(block.end - 1).end;
                     fetched = new.end;
-                    self.input.fetch(v, [&new, &(0..channels)], &mut self.prefetcher);
+                    self.input.fetch(v, &new, &(0..channels), &mut self.prefetcher);
                     self.writer.open(v, first + block.start..first + block.end);
                     if let Some(stream) = &mut self.stream {
                         self.saved = stream.open(
@@ -174,9 +185,8 @@ impl PoolTask<'_> {
                         listed = first_tap..first_tap + covered.len();
                         self.list_taps(&sources, listed.clone(), &mut taps);
                     }
-                    let window = (image, covered.start, first + column);
                     // SAFETY: the taps are real pixels, and the output pixel is in the open span.
-                    unsafe { self.pool_pixel(v, &taps, window) };
+                    unsafe { self.pool_pixel(v, &taps, image, covered.start, first + column) };
                 }
             }
         }
@@ -190,16 +200,10 @@ impl PoolTask<'_> {
         }
     }
 
-    /// `sources` has the tap, the row in the image and the pixels of each real row of the window.
-    fn list_taps(
-        &self,
-        sources: &[(usize, usize, *const f32)],
-        columns: Range<usize>,
-        taps: &mut Vec<PoolTap>,
-    ) {
+    fn list_taps(&self, sources: &[WindowRow], columns: Range<usize>, taps: &mut Vec<PoolTap>) {
         let geometry = self.geometry;
         taps.clear();
-        for &(row_tap, row, start) in sources {
+        for &WindowRow { tap: row_tap, row, start } in sources {
             for (column, column_tap) in columns.clone().enumerate() {
                 let code = match self.form {
                     Form::Flat { .. } => {
@@ -218,7 +222,9 @@ impl PoolTask<'_> {
         &mut self,
         v: V,
         taps: &[PoolTap],
-        (image, first_column, pixel): (usize, usize, usize),
+        image: usize,
+        first_column: usize,
+        pixel: usize,
     ) {
         let Geometry { rows, columns, in_channels: channels, .. } = *self.geometry;
         let output = self.writer.direct().expect("the sink is plain");
@@ -232,7 +238,7 @@ impl PoolTask<'_> {
             // SAFETY: the promise of the caller, and the lengths that `forward` checked.
             unsafe {
                 let (best, codes) =
-                    search::<V, VECTORS>(v, taps, [shift, channel], lanes, options, ahead);
+                    search::<V, VECTORS>(v, taps, shift, channel, lanes, options, ahead);
                 for (vector, (best, code)) in best.into_iter().zip(codes).enumerate() {
                     let channel = channel + vector * V::LANES;
                     let at = pixel * channels + channel;
@@ -260,7 +266,8 @@ impl PoolTask<'_> {
 unsafe fn search<V: Vector, const VECTORS: usize>(
     v: V,
     taps: &[PoolTap],
-    [shift, channel]: [usize; 2],
+    shift: usize,
+    channel: usize,
     lanes: Lanes<V>,
     MaxPoolOptions { propagates_nans, signs }: MaxPoolOptions,
     ahead: &mut Lookahead,
@@ -274,7 +281,7 @@ unsafe fn search<V: Vector, const VECTORS: usize>(
             *flip = unsafe { signs.load(v, channel + vector * V::LANES) }.sign_bit();
         }
     }
-    // A NaN survives any arithmetic.
+    // The sum of all values, which is a NaN if any of them is.
     let mut witness = v.zero();
     for tap in taps {
         let (code, mut seen) = (v.splat(tap.code), v.zero());
