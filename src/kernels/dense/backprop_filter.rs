@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::backprop_input::Transposed;
 use super::indirect_gemm::Weights;
 use super::panels::{Panels, ROW_GRAIN};
-use super::patches::{BlockOrigin, Patches, Windows};
+use super::patches::{BlockOrigin, Patches, TargetPixels, Windows};
 use super::steps::{Blocking, GemmStep};
 use super::tile::{Left, Right, form, multiply, slots_in};
 use crate::geometry::Geometry;
@@ -165,7 +165,7 @@ pub fn backprop_filter(
         let blocking = blocking.evened(units.len());
         let sums = Tile { start: partials.share(part), pitch: matrix.panels.padded() };
         // SAFETY: each task has its own part or its own rows, of the sums and of the sink alike,
-        // and slices start on a line.
+        // and slices start on a line. The patches were planned above, for these sources.
         unsafe {
             let writer =
                 sink.as_ref().map(|sink| sink.writer(part, rows.clone(), Some(blocking.block)));
@@ -183,6 +183,7 @@ pub fn backprop_filter(
     sink.map(|sink| sink.sums()).unwrap_or_default()
 }
 
+/// What all tasks share.
 struct FilterGradGemm<'a> {
     input: &'a Source<'a>,
     output_grad: &'a Source<'a>,
@@ -203,9 +204,23 @@ struct FilterGradTask {
     sums: Tile,
 }
 
+/// One task's copy of a block of one operand, and the list of that block's windows.
+struct StagedBlock {
+    values: Buffer,
+    windows: Windows,
+}
+
+impl StagedBlock {
+    #[inline(always)]
+    fn new(patches: &Patches, units: usize) -> Self {
+        Self { values: Buffer::scratch(patches.staged_len(units)), windows: Windows::default() }
+    }
+}
+
 impl<'a> FilterGradGemm<'a> {
     /// # Safety
-    /// The task's rows of the sums, and the writer's part of the input gradient, are its alone.
+    /// The patches were planned for these sources, with pitches that hold whole panels. The task's
+    /// rows of the sums, and the writer's part of the input gradient, are its alone.
     #[inline(always)]
     unsafe fn run<V: Vector>(
         &self,
@@ -214,63 +229,28 @@ impl<'a> FilterGradGemm<'a> {
         mut writer: Option<Writer<'a>>,
         prefetcher: &mut Prefetcher,
     ) {
-        let Self { inputs, grads, matrix, .. } = *self;
-        let mut staged_inputs = Buffer::scratch(inputs.staged_len(task.blocking.block));
-        let mut staged_grads =
-            Buffer::scratch(grads.staged_len(task.blocking.block * inputs.unit_pixels));
-        let [mut input_windows, mut grad_windows]: [Windows; 2] = Default::default();
-        let first_row = if self.is_pointwise { 0 } else { task.rows.start };
-        let (filter_rows, outputs) =
-            (&inputs.depths[0][first_row..][..task.rows.len()], &grads.depths[0]);
-        let rows = if matrix.is_transposed { outputs } else { filter_rows };
-        let channels = if self.is_pointwise { task.rows.clone() } else { 0..self.input.channels() };
+        let Self { inputs, grads, .. } = *self;
+        let mut x = StagedBlock::new(inputs, task.blocking.block);
+        let mut dy = StagedBlock::new(grads, task.blocking.block * inputs.unit_pixels);
         let mut sums = TileStore::from(task.sums.from(task.rows.start, 0));
-        let all_outputs = 0..outputs.len();
-        // With the input gradient, a chunk of the input is staged where the sink reads it too.
-        let inputs_of = |step: &GemmStep| {
-            self.weights.map_or(channels.clone(), |weights| weights.panels.span(&step.panels))
-        };
-        for (step, next) in task.blocking.steps(task.units, task.panels.clone(), inputs.units) {
-            prefetcher.next_block();
-            if next.is_first_group {
-                grads.enqueue(
-                    self.output_grad,
-                    inputs.targets(&next.chunk),
-                    all_outputs.clone(),
-                    prefetcher,
-                );
-            }
-            inputs.enqueue(self.input, next.chunk.clone(), inputs_of(&next), prefetcher);
+        let steps = task.blocking.steps(task.units.clone(), task.panels.clone(), inputs.units);
+        for (step, next) in steps {
+            self.enqueue(&task, &next, writer.as_ref(), prefetcher);
             let (block, chunk) = (inputs.targets(&step.block), inputs.targets(&step.chunk));
-            // SAFETY: the patches were planned for these sources and their tables address what is
-            // staged, with pitches that hold whole panels. The blocks are the writer's, and each is
-            // written in full. The rest is the caller's promise.
+            let x_origin = BlockOrigin { unit: step.block.start, channel: task.rows.start };
+            let dy_origin = BlockOrigin { unit: block.start, channel: 0 };
+            // SAFETY: the caller's promise. A chunk is staged before it is read, and the steps write
+            // each of the writer's blocks in full.
             unsafe {
-                if let Some(writer) = &mut writer {
-                    let (pixels, all) = (next.chunk.clone(), self.input.channels());
-                    writer
-                        .enqueue(PrefetchRegion::new(pixels, inputs_of(&next), all, 1), prefetcher);
-                    if step.opens_block() {
-                        writer.open(v, block.clone());
-                    }
+                if let Some(writer) = writer.as_mut().filter(|_| step.opens_block()) {
+                    writer.open(v, block.clone());
                 }
-                let grads_origin = BlockOrigin { unit: block.start, channel: 0 };
                 if step.is_first_group {
-                    let to = (grads_origin, &mut *staged_grads);
-                    grads.stage(
-                        v,
-                        self.output_grad,
-                        chunk.clone(),
-                        all_outputs.clone(),
-                        to,
-                        prefetcher,
-                    );
+                    let (outputs, to) = (0..self.outputs().len(), (dy_origin, &mut *dy.values));
+                    grads.stage(v, self.output_grad, chunk.clone(), outputs, to, prefetcher);
                 }
                 if let (Some(weights), Some(writer)) = (self.weights, &writer) {
-                    let start =
-                        grads.locate(self.output_grad, grads_origin, chunk.start, &staged_grads);
-                    let (rows, targets) = grads.list(0, chunk, &mut grad_windows);
-                    let left = Left { start, rows, depth: outputs, run: outputs.len() };
+                    let (left, targets) = self.grad_rows(&mut dy, dy_origin, chunk);
                     weights.multiply_into(
                         v,
                         left,
@@ -279,34 +259,103 @@ impl<'a> FilterGradGemm<'a> {
                         prefetcher,
                     );
                 }
-                let origin = BlockOrigin { unit: step.block.start, channel: task.rows.start };
-                let to = (origin, &mut *staged_inputs);
-                inputs.stage(v, self.input, step.chunk.clone(), inputs_of(&step), to, prefetcher);
-                if !next.opens_block() {
-                    continue;
+                let (channels, to) =
+                    (self.input_channels(&task, &step), (x_origin, &mut *x.values));
+                inputs.stage(v, self.input, step.chunk.clone(), channels, to, prefetcher);
+                if next.opens_block() {
+                    let operands = self.block_operands(&task, step.block, block, &mut x, &mut dy);
+                    self.matrix.add(v, operands, sums, prefetcher);
+                    // The first block overwrites the sums, and the others add to them.
+                    sums.addend = Some(sums.to);
                 }
-                let x = inputs.locate(self.input, origin, origin.unit, &staged_inputs);
-                let dy = grads.locate(self.output_grad, grads_origin, block.start, &staged_grads);
-                let (windows, _) = inputs.list(0, step.block, &mut input_windows);
-                let (grad_rows, _) = grads.list(0, block, &mut grad_windows);
-                let operands = if matrix.is_transposed {
-                    (
-                        Left { start: dy, rows, depth: grad_rows, run: 1 },
-                        Tile { start: x.cast_mut(), pitch: inputs.pitch },
-                    )
-                } else {
-                    (
-                        Left { start: x, rows, depth: windows, run: 1 },
-                        Tile { start: dy.cast_mut(), pitch: grads.pitch },
-                    )
-                };
-                matrix.add(v, operands, sums, prefetcher);
-                sums.addend = Some(sums.to);
             }
         }
         if let Some(writer) = writer {
             // SAFETY: the last block is written.
             unsafe { writer.close(v) };
+        }
+    }
+
+    /// The offset of each channel in a pixel of the output gradient.
+    #[inline(always)]
+    fn outputs(&self) -> &'a [usize] {
+        &self.grads.depths[0]
+    }
+
+    /// The channels of the input that `step` stages. With the input gradient they are the ones that
+    /// it writes, which the sink has then just read.
+    #[inline(always)]
+    fn input_channels(&self, task: &FilterGradTask, step: &GemmStep) -> Range<usize> {
+        match self.weights {
+            Some(weights) => weights.panels.span(&step.panels),
+            None if self.is_pointwise => task.rows.clone(),
+            None => 0..self.input.channels(),
+        }
+    }
+
+    /// Starts a block of `prefetcher`, and enqueues all that `step` touches.
+    #[inline(always)]
+    fn enqueue(
+        &self,
+        task: &FilterGradTask,
+        step: &GemmStep,
+        writer: Option<&Writer>,
+        prefetcher: &mut Prefetcher,
+    ) {
+        prefetcher.next_block();
+        if step.is_first_group {
+            let pixels = self.inputs.targets(&step.chunk);
+            self.grads.enqueue(self.output_grad, pixels, 0..self.outputs().len(), prefetcher);
+        }
+        let channels = self.input_channels(task, step);
+        self.inputs.enqueue(self.input, step.chunk.clone(), channels.clone(), prefetcher);
+        if let Some(writer) = writer {
+            let region =
+                PrefetchRegion::new(step.chunk.clone(), channels, self.input.channels(), 1);
+            writer.enqueue(region, prefetcher);
+        }
+    }
+
+    /// Some `pixels` of the staged output gradient, as the left operand of the input gradient.
+    #[inline(always)]
+    fn grad_rows<'b>(
+        &'b self,
+        dy: &'b mut StagedBlock,
+        origin: BlockOrigin,
+        pixels: Range<usize>,
+    ) -> (Left<'b>, TargetPixels<'b>) {
+        let start = self.grads.locate(self.output_grad, origin, pixels.start, &dy.values);
+        let (rows, targets) = self.grads.list(0, pixels, &mut dy.windows);
+        (Left { start, rows, depth: self.outputs(), run: self.outputs().len() }, targets)
+    }
+
+    /// The operands of the filter gradient over a staged block, which is `units` of the input and
+    /// `pixels` of the output gradient.
+    #[inline(always)]
+    fn block_operands<'b>(
+        &'b self,
+        task: &FilterGradTask,
+        units: Range<usize>,
+        pixels: Range<usize>,
+        x: &'b mut StagedBlock,
+        dy: &'b mut StagedBlock,
+    ) -> (Left<'b>, Tile) {
+        let Self { inputs, grads, .. } = *self;
+        let x_origin = BlockOrigin { unit: units.start, channel: task.rows.start };
+        let dy_origin = BlockOrigin { unit: pixels.start, channel: 0 };
+        let x_start = inputs.locate(self.input, x_origin, units.start, &x.values);
+        let dy_start = grads.locate(self.output_grad, dy_origin, pixels.start, &dy.values);
+        let (x_windows, _) = inputs.list(0, units, &mut x.windows);
+        let (dy_rows, _) = grads.list(0, pixels, &mut dy.windows);
+        if self.matrix.is_transposed {
+            let left = Left { start: dy_start, rows: self.outputs(), depth: dy_rows, run: 1 };
+            (left, Tile { start: x_start.cast_mut(), pitch: inputs.pitch })
+        } else {
+            // A 1x1 convolution's offsets already count from the task's first channel.
+            let first_row = if self.is_pointwise { 0 } else { task.rows.start };
+            let rows = &inputs.depths[0][first_row..][..task.rows.len()];
+            let left = Left { start: x_start, rows, depth: x_windows, run: 1 };
+            (left, Tile { start: dy_start.cast_mut(), pitch: grads.pitch })
         }
     }
 }

@@ -4,7 +4,7 @@
 //! right operand's vectors and broadcasts one left value for each row.
 
 use super::pairs::add_pairs;
-use crate::kernels::fusion::TileStore;
+use crate::kernels::fusion::{Tile, TileStore};
 use crate::kernels::prefetch::Prefetcher;
 use crate::kernels::simd::{Floats, LINE, Vector, opaque, outlined};
 
@@ -112,38 +112,15 @@ unsafe fn multiply_tiles<V: Vector, const FORM: u8, const ROWS: usize, const VEC
     let mut ahead = prefetcher.lookahead(tiles * runs * (run / (4 * stride)).max(1), 4 * slots);
     for _ in 0..tiles {
         let is_whole = first + ROWS <= left.rows.len();
-        let mut rows = [left.start; ROWS];
-        let mut sums: [[Floats<V>; VECTORS]; ROWS] = [[v.zero(); VECTORS]; ROWS];
         // SAFETY: the promise of `multiply`'s caller, and only the last row can be missing.
         unsafe {
-            for row in 0..ROWS {
-                let index = first + if row + 1 < ROWS || is_whole { row } else { row - 1 };
-                rows[row] = left.start.add(*left.rows.get_unchecked(index));
-            }
-            if FORM != form::ANY
-                && let Some(bias) = right.bias
-            {
-                for column in 0..VECTORS {
-                    let bias = match FORM {
-                        form::PAIRED => {
-                            v.zip(v.load(bias.add(column / 2 * V::LANES)), v.zero())[column % 2]
-                        }
-                        _ => v.load(bias.add(column * V::LANES)),
-                    };
-                    for sums in &mut sums {
-                        sums[column] = bias;
-                    }
-                }
-            }
+            let rows = row_starts::<ROWS>(left, first, is_whole);
+            let mut sums = initial_sums::<V, FORM, ROWS, VECTORS>(v, right);
             // A large filter's sums come from beyond the second-level cache.
             if FORM == form::ANY
                 && let Some(addend) = to.addend
             {
-                for row in 0..ROWS {
-                    for column in 0..VECTORS {
-                        v.prefetch(addend.at(first + row, column * V::LANES));
-                    }
-                }
+                prefetch_tile::<V, ROWS, VECTORS>(v, addend, first);
             }
             let mut next_right = right.start;
             let pitch = if FORM == form::ANY { right.pitch } else { VECTORS * V::LANES };
@@ -191,17 +168,98 @@ unsafe fn multiply_tiles<V: Vector, const FORM: u8, const ROWS: usize, const VEC
                 done += run;
             }
             let count = if is_whole { ROWS } else { ROWS - 1 };
-            let last = (count, v.lanes((width - 1) % V::LANES + 1));
-            match FORM {
-                form::ANY => to.adding_only().store(v, sums, [first, 0], last),
-                form::PACKED => to.store(v, sums, [first, 0], last),
-                _ if VECTORS <= 2 => {
-                    to.store::<V, ROWS, 1>(v, add_pairs(v, sums), [first, 0], last)
-                }
-                _ => to.store::<V, ROWS, 2>(v, add_pairs(v, sums), [first, 0], last),
-            }
+            store_sums::<V, FORM, ROWS, VECTORS>(v, sums, (to, width), first, count);
             first += count;
         }
     }
     first
+}
+
+/// Where each row of the tile from row `first` starts. Unless it is whole, its last row is the one
+/// before it again.
+///
+/// # Safety
+/// `left` is valid, and has those rows.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "constant indices keep the rows in registers")]
+unsafe fn row_starts<const ROWS: usize>(
+    left: &Left,
+    first: usize,
+    is_whole: bool,
+) -> [*const f32; ROWS] {
+    let mut rows = [left.start; ROWS];
+    for row in 0..ROWS {
+        let index = first + if row + 1 < ROWS || is_whole { row } else { row - 1 };
+        // SAFETY: the caller's promise.
+        rows[row] = unsafe { left.start.add(*left.rows.get_unchecked(index)) };
+    }
+    rows
+}
+
+/// The bias in every row, or zeros.
+///
+/// # Safety
+/// A bias has whole vectors for the panel.
+#[inline(always)]
+unsafe fn initial_sums<V: Vector, const FORM: u8, const ROWS: usize, const VECTORS: usize>(
+    v: V,
+    right: &Right,
+) -> [[Floats<V>; VECTORS]; ROWS] {
+    let mut sums = [[v.zero(); VECTORS]; ROWS];
+    if FORM != form::ANY
+        && let Some(bias) = right.bias
+    {
+        for column in 0..VECTORS {
+            // SAFETY: the caller's promise.
+            let bias = unsafe {
+                match FORM {
+                    form::PAIRED => {
+                        v.zip(v.load(bias.add(column / 2 * V::LANES)), v.zero())[column % 2]
+                    }
+                    _ => v.load(bias.add(column * V::LANES)),
+                }
+            };
+            for sums in &mut sums {
+                sums[column] = bias;
+            }
+        }
+    }
+    sums
+}
+
+#[inline(always)]
+fn prefetch_tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    v: V,
+    tile: Tile,
+    first: usize,
+) {
+    for row in 0..ROWS {
+        for column in 0..VECTORS {
+            v.prefetch(tile.at(first + row, column * V::LANES));
+        }
+    }
+}
+
+/// Stores `count` rows of `sums` from row `first` on, with any pairs added up.
+///
+/// # Safety
+/// `to` has those rows, of this width.
+#[inline(always)]
+unsafe fn store_sums<V: Vector, const FORM: u8, const ROWS: usize, const VECTORS: usize>(
+    v: V,
+    sums: [[Floats<V>; VECTORS]; ROWS],
+    (to, width): (&TileStore, usize),
+    first: usize,
+    count: usize,
+) {
+    let last = (count, v.lanes((width - 1) % V::LANES + 1));
+    // SAFETY: the caller's promise.
+    unsafe {
+        match FORM {
+            form::ANY => to.adding_only().store(v, sums, [first, 0], last),
+            form::PACKED => to.store(v, sums, [first, 0], last),
+            _ if VECTORS <= 2 => to.store::<V, ROWS, 1>(v, add_pairs(v, sums), [first, 0], last),
+            _ => to.store::<V, ROWS, 2>(v, add_pairs(v, sums), [first, 0], last),
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::sums::Accumulator;
 use super::tile_store::RegisterEpilogue;
-use super::{Epilogue, Pixels, Tile, TileStore, each_activation};
+use super::{Activation, AffineActivation, Epilogue, Pixels, Tile, TileStore, each_activation};
 use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
 use crate::kernels::simd::{Vector, each_vector, outlined, times};
 use crate::kernels::stream::Stream;
@@ -100,33 +100,12 @@ impl Writer<'_> {
         channels: Range<usize>,
         prefetcher: &mut Prefetcher,
     ) {
-        let (first_channel, width, count, sums) =
-            (channels.start, channels.len(), pixels.count, self.sums);
+        let (first_channel, width, count) = (channels.start, channels.len(), pixels.count);
         let rows = |start: *const f32| {
             Tile { start: start.cast_mut(), pitch: self.channels }.of(pixels, first_channel)
         };
         let to = if self.origin.is_null() { tile } else { rows(self.origin) };
-        // Stores `$value` of each vector of the tile to `$to`. `$other` is a place that moves with it.
-        macro_rules! store {
-            ($to:expr, $other:expr, |$column:ident, $lanes:ident| { $($before:stmt;)* }, |$x:ident, $at:pat_param| $value:expr, $after:expr) => {{
-                let ((to, streams), other): ((Tile, bool), Tile) = ($to, $other);
-                let prefetcher = &mut *prefetcher;
-                outlined!(v, {
-                    let mut ahead = prefetcher.lookahead(count * width.div_ceil(V::LANES), 1);
-                    each_vector!(v, 0..width, |$column, $lanes| {
-                        $($before)*
-                        let [mut from, mut at, mut beside] = [tile.at(0, $column), to.at(0, $column), other.at(0, $column)];
-                        times!(count, {
-                            let ($x, $at) = (v.load(from), beside);
-                            ahead.turn(v);
-                            $lanes.store_or_stream(v.pin($value), at, streams);
-                            [from, at, beside] = [from.wrapping_add(tile.pitch), at.wrapping_add(to.pitch), beside.wrapping_add(other.pitch)];
-                        });
-                        $after
-                    })
-                })
-            }};
-        }
+        let outgoing = Outgoing { tile, count, width, first_channel, to, streams: self.streams };
         // SAFETY: the sink checked each array's length against the tensor's, the pixels and lanes
         // are in the tensor, and an epilogue that takes sums has this writer's accumulators.
         unsafe {
@@ -137,64 +116,183 @@ impl Writer<'_> {
                 return super::source::copy(v, tile.start, to.start, count * width, prefetcher);
             }
             if let Some(addend) = self.addend {
-                store!(
-                    (tile, false),
-                    rows(addend.as_ptr()),
-                    |column, lanes| {},
-                    |x, at| x + lanes.load(at),
-                    ()
-                );
+                outgoing.add(v, rows(addend.as_ptr()), prefetcher);
             }
             match self.epilogue {
-                Epilogue::Activate(activation) => each_activation!(
-                    activation,
-                    store!(
-                        (to, self.streams),
-                        to,
-                        |column, lanes| {},
-                        |x, _| activation.apply(x),
-                        ()
-                    )
-                ),
-                Epilogue::Moments => store!(
-                    (to, self.streams),
-                    to,
-                    |column, lanes| {
-                        let sums = Accumulator::lanes(sums, first_channel + column);
-                        sums.ensure_pivot(v, tile.from(0, column), count);
-                        let mut moments = sums.moments(v, count);
-                    },
-                    |x, _| {
-                        moments.take(x);
-                        x
-                    },
-                    sums.add(moments.first, moments.second)
-                ),
+                Epilogue::Activate(activation) => {
+                    outgoing.store_activated(v, activation, prefetcher)
+                }
+                Epilogue::Moments => outgoing.store_with_moments(v, self.sums, prefetcher),
                 Epilogue::Gradient(affine, buffer) => {
-                    let activation = affine.activation;
-                    each_activation!(
-                        activation,
-                        store!(
-                            (to, self.streams),
-                            rows(buffer.as_ptr()),
-                            |column, lanes| {
-                                let channel = first_channel + column;
-                                let (scale, shift) =
-                                    (affine.scale.load(v, channel), affine.shift.load(v, channel));
-                                let (mean, mut first, mut second) =
-                                    (affine.mean.load(v, channel), v.zero(), v.zero());
-                            },
-                            |gradient, at| {
-                                let y = lanes.load(at);
-                                let dz = activation.backward(y.mul_add(scale, shift), gradient);
-                                (first, second) = (first + dz, dz.mul_add(y - mean, second));
-                                dz
-                            },
-                            Accumulator::lanes(sums, channel).add(first, second)
-                        )
-                    )
+                    outgoing.store_gradient(v, affine, rows(buffer.as_ptr()), self.sums, prefetcher)
                 }
             }
         }
     }
 }
+
+/// A tile on its way to the rows of `to`. The tile has whole vectors, and `to` just `width` floats.
+#[derive(Clone, Copy)]
+struct Outgoing {
+    tile: Tile,
+    /// Its rows.
+    count: usize,
+    width: usize,
+    first_channel: usize,
+    to: Tile,
+    streams: bool,
+}
+
+impl Outgoing {
+    /// Adds to the tile, in place.
+    ///
+    /// # Safety
+    /// The tile and `addend` have these rows and channels.
+    #[inline(always)]
+    unsafe fn add<V: Vector>(self, v: V, addend: Tile, prefetcher: &mut Prefetcher) {
+        let Self { tile, count, width, .. } = self;
+        // SAFETY: the caller's promise.
+        unsafe {
+            store_each!(
+                v,
+                (tile, count, width) => (tile, false),
+                addend,
+                prefetcher,
+                |column, lanes| {},
+                |x, at| x + lanes.load(at),
+                ()
+            )
+        }
+    }
+
+    /// # Safety
+    /// The tile and `to` have these rows and channels.
+    #[inline(always)]
+    unsafe fn store_activated<V: Vector>(
+        self,
+        v: V,
+        activation: Activation,
+        prefetcher: &mut Prefetcher,
+    ) {
+        let Self { tile, count, width, to, streams, .. } = self;
+        // SAFETY: the caller's promise.
+        unsafe {
+            each_activation!(
+                activation,
+                store_each!(
+                    v,
+                    (tile, count, width) => (to, streams),
+                    to,
+                    prefetcher,
+                    |column, lanes| {},
+                    |x, _| activation.apply(x),
+                    ()
+                )
+            )
+        }
+    }
+
+    /// # Safety
+    /// The tile and `to` have these rows and channels, whose `sums` this task has claimed.
+    #[inline(always)]
+    unsafe fn store_with_moments<V: Vector>(
+        self,
+        v: V,
+        sums: *mut Accumulator,
+        prefetcher: &mut Prefetcher,
+    ) {
+        let Self { tile, count, width, first_channel, to, streams } = self;
+        // SAFETY: the caller's promise.
+        unsafe {
+            store_each!(
+                v,
+                (tile, count, width) => (to, streams),
+                to,
+                prefetcher,
+                |column, lanes| {
+                    let sums = Accumulator::lanes(sums, first_channel + column);
+                    sums.ensure_pivot(v, tile.from(0, column), count);
+                    let mut moments = sums.moments(v, count);
+                },
+                |x, _| {
+                    moments.take(x);
+                    x
+                },
+                sums.add(moments.first, moments.second)
+            )
+        }
+    }
+
+    /// Takes gradients back through `affine` of the values in `buffer`.
+    ///
+    /// # Safety
+    /// As for [`Self::store_with_moments`]. `buffer` has the same rows, and `affine` the channels.
+    #[inline(always)]
+    unsafe fn store_gradient<V: Vector>(
+        self,
+        v: V,
+        affine: &AffineActivation,
+        buffer: Tile,
+        sums: *mut Accumulator,
+        prefetcher: &mut Prefetcher,
+    ) {
+        let Self { tile, count, width, first_channel, to, streams } = self;
+        let activation = affine.activation;
+        // SAFETY: the caller's promise.
+        unsafe {
+            each_activation!(
+                activation,
+                store_each!(
+                    v,
+                    (tile, count, width) => (to, streams),
+                    buffer,
+                    prefetcher,
+                    |column, lanes| {
+                        let channel = first_channel + column;
+                        let (scale, shift) =
+                            (affine.scale.load(v, channel), affine.shift.load(v, channel));
+                        let (mean, mut first, mut second) =
+                            (affine.mean.load(v, channel), v.zero(), v.zero());
+                    },
+                    |gradient, at| {
+                        let y = lanes.load(at);
+                        let dz = activation.backward(y.mul_add(scale, shift), gradient);
+                        (first, second) = (first + dz, dz.mul_add(y - mean, second));
+                        dz
+                    },
+                    Accumulator::lanes(sums, channel).add(first, second)
+                )
+            )
+        }
+    }
+}
+
+/// Stores `$value` of each vector `$x` of `$tile` to `$to`, where `$at` is the same place in
+/// `$other`. `$before` and `$after` run once for each vector of channels, around its rows.
+macro_rules! store_each {
+    ($v:ident, ($tile:ident, $count:ident, $width:ident) => $to:expr, $other:expr, $prefetcher:ident,
+     |$column:ident, $lanes:ident| { $($before:stmt;)* },
+     |$x:ident, $at:pat_param| $value:expr, $after:expr) => {{
+        let ((to, streams), other): ((Tile, bool), Tile) = ($to, $other);
+        let prefetcher = &mut *$prefetcher;
+        outlined!($v, {
+            let mut ahead = prefetcher.lookahead($count * $width.div_ceil(V::LANES), 1);
+            each_vector!($v, 0..$width, |$column, $lanes| {
+                $($before)*
+                let [mut from, mut at, mut beside] =
+                    [$tile.at(0, $column), to.at(0, $column), other.at(0, $column)];
+                times!($count, {
+                    let ($x, $at) = ($v.load(from), beside);
+                    ahead.turn($v);
+                    $lanes.store_or_stream($v.pin($value), at, streams);
+                    from = from.wrapping_add($tile.pitch);
+                    at = at.wrapping_add(to.pitch);
+                    beside = beside.wrapping_add(other.pitch);
+                });
+                $after
+            })
+        })
+    }};
+}
+
+use store_each;
