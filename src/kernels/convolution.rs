@@ -48,6 +48,8 @@ impl PackedFilter {
 
     /// The filter of a dense 1x1 convolution with each input channel multiplied by its `gate`.
     pub(super) fn gated(&self, geometry: &Geometry, gate: &[f32]) -> Self {
+        assert!(self.fits(self.simd, geometry) && family(geometry) == Connectivity::Dense);
+        assert!(geometry.is_pointwise() && gate.len() == geometry.in_channels);
         let weights = dense::gated(self.simd, geometry, &self.weights, gate);
         Self { weights, bias: self.bias.clone(), ..*self }
     }
@@ -70,9 +72,12 @@ pub(crate) fn forward(
     assert!(filter.fits(filter.simd, geometry));
     assert_eq!((input.pixels(), input.channels()), (geometry.input_pixels(), geometry.in_channels));
     assert!(output.fits(geometry.output_pixels(), geometry.out_channels));
-    match family(geometry) {
-        Connectivity::Dense => dense::forward(geometry, input, filter, output),
-        Connectivity::Depthwise => depthwise::forward(geometry, input, filter, output),
+    // SAFETY: every operand was just checked against the geometry.
+    unsafe {
+        match family(geometry) {
+            Connectivity::Dense => dense::forward(geometry, input, filter, output),
+            Connectivity::Depthwise => depthwise::forward(geometry, input, filter, output),
+        }
     }
 }
 
@@ -115,19 +120,22 @@ pub(crate) fn backward(
         assert_eq!(destination.len(), geometry.filter_len());
         assert_eq!((input.pixels(), input.channels()), inputs);
     }
-    match (family(geometry), input_grad, filter_grad) {
-        (_, None, None) => Sums::default(),
-        (Connectivity::Dense, Some(input_grad), None) => {
-            dense::backprop_input(simd, geometry, output_grad, input_grad)
-        }
-        (Connectivity::Dense, input_grad, Some(filter_grad)) => {
-            dense::backprop_filter(simd, geometry, output_grad, filter_grad, input_grad)
-        }
-        (Connectivity::Depthwise, Some(input_grad), filter_grad) => {
-            depthwise::backprop_input(simd, geometry, output_grad, input_grad, filter_grad)
-        }
-        (Connectivity::Depthwise, None, Some(filter_grad)) => {
-            depthwise::backprop_filter(simd, geometry, output_grad, filter_grad)
+    // SAFETY: every operand was just checked against the geometry.
+    unsafe {
+        match (family(geometry), input_grad, filter_grad) {
+            (_, None, None) => Sums::default(),
+            (Connectivity::Dense, Some(input_grad), None) => {
+                dense::backprop_input(simd, geometry, output_grad, input_grad)
+            }
+            (Connectivity::Dense, input_grad, Some(filter_grad)) => {
+                dense::backprop_filter(simd, geometry, output_grad, filter_grad, input_grad)
+            }
+            (Connectivity::Depthwise, Some(input_grad), filter_grad) => {
+                depthwise::backprop_input(simd, geometry, output_grad, input_grad, filter_grad)
+            }
+            (Connectivity::Depthwise, None, Some(filter_grad)) => {
+                depthwise::backprop_filter(simd, geometry, output_grad, filter_grad)
+            }
         }
     }
 }

@@ -24,8 +24,8 @@ pub(crate) enum Join {
 /// One or two sources of the same shape, read a tile at a time.
 #[derive(Clone, Copy)]
 pub(crate) struct Operands<'a> {
-    pub first: Source<'a>,
-    pub second: Option<(Join, Source<'a>)>,
+    first: Source<'a>,
+    second: Option<(Join, Source<'a>)>,
 }
 
 impl<'a> From<Source<'a>> for Operands<'a> {
@@ -38,6 +38,14 @@ impl<'a> Operands<'a> {
     pub fn joined(first: Source<'a>, join: Join, second: Source<'a>) -> Self {
         assert_eq!((first.pixels(), first.channels()), (second.pixels(), second.channels()));
         Self { first, second: Some((join, second)) }
+    }
+
+    pub(super) fn first(&self) -> &Source<'a> {
+        &self.first
+    }
+
+    pub(super) fn second(&self) -> Option<(Join, Source<'a>)> {
+        self.second
     }
 
     pub(super) fn count(&self) -> usize {

@@ -65,7 +65,11 @@ impl Pool {
 
     /// A buffer of `len` floats, aligned to a cache line, with whatever was last in it.
     pub fn take(&self, len: usize) -> Result<Buffer> {
-        let bytes = (4 * len).max(1).next_multiple_of(ALIGNMENT);
+        let bytes = len.saturating_mul(4);
+        if isize::try_from(bytes).is_err() {
+            return Err(Error::OutOfMemory { bytes });
+        }
+        let bytes = bytes.max(1).next_multiple_of(ALIGNMENT);
         let mut arena = lock(&self.0);
         let (mapping, offset) = loop {
             let mut mappings = arena.mappings.iter_mut().enumerate();
@@ -145,7 +149,7 @@ impl Buffer {
     /// whole vector can be loaded or stored at any index below `len`.
     pub fn try_scratch(len: usize) -> Result<Self> {
         thread_local!(static SCRATCH: Pool = Pool::new(64 << 20));
-        SCRATCH.with(|pool| pool.take(len + ALIGNMENT / 4))
+        SCRATCH.with(|pool| pool.take(len.saturating_add(ALIGNMENT / 4)))
     }
 
     /// As [`Self::try_scratch`], for space that is small beside tensors that already exist. It
@@ -156,6 +160,13 @@ impl Buffer {
             std::alloc::handle_alloc_error(layout.expect("tensor sizes are limited"))
         })
     }
+
+    /// The first float, for reading or writing. Unlike a pointer from a slice of the buffer, it
+    /// leaves earlier pointers valid, and lasts until the buffer is dropped.
+    #[inline(always)]
+    pub fn start(&self) -> *mut f32 {
+        std::ptr::with_exposed_provenance_mut(self.address)
+    }
 }
 
 impl Deref for Buffer {
@@ -163,19 +174,17 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[f32] {
-        let start = std::ptr::with_exposed_provenance(self.address);
         // SAFETY: the run is mapped while the pool lives, is aligned, and is on loan to this buffer
         // alone. Mapped pages are initialised, and any bits are a float.
-        unsafe { std::slice::from_raw_parts(start, self.len) }
+        unsafe { std::slice::from_raw_parts(self.start(), self.len) }
     }
 }
 
 impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [f32] {
-        let start = std::ptr::with_exposed_provenance_mut(self.address);
         // SAFETY: as for `deref`.
-        unsafe { std::slice::from_raw_parts_mut(start, self.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.start(), self.len) }
     }
 }
 

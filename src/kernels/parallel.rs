@@ -6,6 +6,7 @@
 
 use std::any::Any;
 use std::cell::Cell;
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -78,15 +79,15 @@ pub(crate) fn by_image(
     })
 }
 
-/// A pointer through which tasks write parts of one buffer that do not overlap.
-pub(crate) struct Disjoint<T>(*mut T);
+/// A borrowed buffer, of which tasks write parts that do not overlap.
+pub(crate) struct Disjoint<'a, T>(*mut T, PhantomData<&'a mut [T]>);
 
 // SAFETY: it only carries an address. Each use is unsafe, and keeps to its task's part.
-unsafe impl<T: Send> Sync for Disjoint<T> {}
+unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
 
-impl<T> Disjoint<T> {
-    pub fn new(buffer: &mut [T]) -> Self {
-        Self(buffer.as_mut_ptr())
+impl<'a, T> Disjoint<'a, T> {
+    pub fn new(buffer: &'a mut [T]) -> Self {
+        Self(buffer.as_mut_ptr(), PhantomData)
     }
 
     #[inline(always)]
@@ -95,7 +96,7 @@ impl<T> Disjoint<T> {
     }
 
     /// # Safety
-    /// `range` lies in the buffer, which is still borrowed, and nothing else uses that part.
+    /// `range` lies in the buffer, and nothing else uses that part.
     #[inline(always)]
     #[expect(clippy::mut_from_ref, reason = "the parts are disjoint")]
     pub unsafe fn part(&self, range: Range<usize>) -> &mut [T] {

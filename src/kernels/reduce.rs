@@ -12,15 +12,15 @@ const LONGEST_SUM: usize = 8192;
 
 /// Writes `scale` times the sum over each image's pixels, for each channel.
 pub(crate) fn image_sums(simd: Simd, from: Operands, scale: f32, sums: &mut [f32]) {
-    let channels = from.first.channels();
+    let channels = from.first().channels();
     let images = sums.len() / channels.max(1);
-    let pixels = from.first.pixels() / images.max(1);
-    assert_eq!(sums.len() * pixels, from.first.len());
+    let pixels = from.first().pixels() / images.max(1);
+    assert_eq!(sums.len() * pixels, from.first().len());
     let axes = Axes { outer: images, count: pixels, inner: channels };
     if flat::image_sums(simd, &from, axes, scale, sums).is_some() {
         return;
     }
-    let tasks = parallel::task_count(0, from.count() * from.first.len());
+    let tasks = parallel::task_count(0, from.count() * from.first().len());
     let by_image = Split::new(images, tasks);
     let by_pixel = Split::new(pixels, (tasks / images.max(1)).max(pixels / LONGEST_SUM));
     let (partials, size) = (Partials::new(sums, by_pixel.parts), from.block_pixels());

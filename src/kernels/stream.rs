@@ -35,8 +35,8 @@ impl Stream {
 
     /// Where destination index 0 would lie in the buffer.
     #[inline(always)]
-    fn origin(&mut self) -> *mut f32 {
-        self.buffer.as_mut_ptr().wrapping_add(LINE).wrapping_sub(self.span.start)
+    fn origin(&self) -> *mut f32 {
+        self.buffer.start().wrapping_add(LINE).wrapping_sub(self.span.start)
     }
 
     /// Writes out the open span and opens `span`. Its index `i` is to be written at the returned

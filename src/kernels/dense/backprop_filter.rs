@@ -77,7 +77,7 @@ impl SumMatrix {
     /// Copies the sums to the filter's own layout.
     fn unpack(&self, simd: Simd, sums: &[f32], filter_grad: &mut [f32]) {
         let (columns, pitch) = (filter_grad.len() / self.rows, self.panels.padded());
-        assert!(sums.len() >= self.rows * pitch);
+        assert!(columns <= pitch && sums.len() >= self.rows * pitch);
         if self.is_transposed {
             let (from, to) = ((sums.as_ptr(), pitch), (filter_grad.as_mut_ptr(), self.rows));
             // SAFETY: both matrices have `rows * columns` elements at these pitches.
@@ -100,7 +100,9 @@ fn streams_well(channels: usize) -> bool {
     padded_pitch(channels) == channels
 }
 
-pub fn backprop_filter(
+/// # Safety
+/// The operands fit `geometry`, as `convolution::backward` checks.
+pub unsafe fn backprop_filter(
     simd: Simd,
     geometry: &Geometry,
     output_grad: &Source,
@@ -283,7 +285,7 @@ impl<'a> FilterGradGemm<'a> {
     }
 
     /// The channels of the input that `step` stages. With the input gradient they are the ones that
-    /// it writes, which the sink has then just read.
+    /// it writes, because the sink's epilogue reads the same ones.
     #[inline(always)]
     fn input_channels(&self, task: &FilterGradTask, step: &GemmStep) -> Range<usize> {
         match self.weights {

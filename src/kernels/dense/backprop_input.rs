@@ -15,7 +15,9 @@ use crate::kernels::parallel::{self, Disjoint, Split};
 use crate::kernels::simd::{Simd, vectorized};
 use crate::kernels::transpose::transpose_into;
 
-pub fn backprop_input(
+/// # Safety
+/// The operands fit `geometry`, as `convolution::backward` checks.
+pub unsafe fn backprop_input(
     simd: Simd,
     geometry: &Geometry,
     output_grad: &Source,
@@ -40,7 +42,8 @@ pub fn backprop_input(
     } else {
         Patches::windows(output_grad, geometry.batch, walks)
     };
-    indirect_gemm(simd, &patches, output_grad, transposed.weights(panels), sink)
+    // SAFETY: the caller's promise, and the patches were planned for this source.
+    unsafe { indirect_gemm(simd, &patches, output_grad, transposed.weights(panels), sink) }
 }
 
 /// The filter as the input gradient reads it.
@@ -143,7 +146,8 @@ fn transpose_panels(
             let (tap, start, depth, row) = places[piece % places.len()];
             let channels = &panels.columns[piece / places.len()];
             let panel = panels.packed(to.at(start), depth, channels);
-            let from = filter[(tap * inputs + channels.start) * outputs..].as_ptr();
+            let from = &filter[(tap * inputs + channels.start) * outputs..];
+            let from = from[..channels.len() * outputs].as_ptr();
             // SAFETY: these rows of the panel are this task's, and the filter has this tap.
             unsafe {
                 let to = panel.start.cast_mut().add(row * panel.pitch);

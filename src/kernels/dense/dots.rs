@@ -30,7 +30,8 @@ pub(super) fn suits_backward(simd: Simd, geometry: &Geometry) -> bool {
 /// Writes `left` times the rows of `packed` to the rows of `to`. Each `run` of the depth lies together.
 ///
 /// # Safety
-/// Every address that `left` describes is valid, and `to` has its rows, with whole vectors for the outputs.
+/// Every address that `left` describes is valid, and `to` has its rows, with whole vectors for
+/// the outputs.
 #[inline(always)]
 pub(super) unsafe fn multiply<V: Vector>(
     v: V,
@@ -76,6 +77,9 @@ pub(super) unsafe fn multiply<V: Vector>(
 }
 
 /// Fills the first `OUTPUTS` of each row's results, and returns that count.
+///
+/// # Safety
+/// Each run of the depth is valid from each of the starts, and `filter` has `OUTPUTS` rows.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 unsafe fn dot<V: Vector, const OUTPUTS: usize>(
@@ -89,7 +93,7 @@ unsafe fn dot<V: Vector, const OUTPUTS: usize>(
     let mut sums = [[v.zero(); OUTPUTS]; ROWS];
     for first in (0..depth.len()).step_by(run) {
         let offset = depth[first];
-        // SAFETY: the promise of `multiply`'s caller, and the lanes are within a run.
+        // SAFETY: the caller's promise, and the lanes are within a run.
         each_vector!(v, 0..run, |at, lanes| unsafe {
             ahead.turn(v);
             let mut weights = [v.zero(); OUTPUTS];

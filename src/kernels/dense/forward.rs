@@ -37,6 +37,7 @@ fn copy_panels(
 ) {
     let (width, depth) = (panels.count(), filter.len() / panels.count());
     assert_eq!(packed.len(), depth * panels.padded());
+    assert!(scale.is_none_or(|scale| scale.len() == width));
     let to = Disjoint::new(packed);
     let split = Split::new(depth, parallel::task_count(0, 2 * filter.len()));
     parallel::for_each(split.parts, &|task| {
@@ -86,7 +87,14 @@ pub fn gated(simd: Simd, geometry: &Geometry, packed: &[f32], factors: &[f32]) -
     })
 }
 
-pub fn forward(geometry: &Geometry, input: &Source, filter: &PackedFilter, output: Sink) -> Sums {
+/// # Safety
+/// The operands fit `geometry`, as `convolution::forward` checks.
+pub unsafe fn forward(
+    geometry: &Geometry,
+    input: &Source,
+    filter: &PackedFilter,
+    output: Sink,
+) -> Sums {
     let patches = if geometry.is_pointwise() {
         Patches::pixels(input, geometry.in_channels, true)
     } else {
@@ -98,5 +106,6 @@ pub fn forward(geometry: &Geometry, input: &Source, filter: &PackedFilter, outpu
         dots::suits_forward(filter.simd(), geometry.filter_shape()).then_some(geometry.in_channels);
     let packed = (&filter.weights[..], depth);
     let weights = Weights { bias: filter.bias.as_ref(), ..Weights::new(panels, packed, run) };
-    indirect_gemm(filter.simd(), &patches, input, weights, output)
+    // SAFETY: the caller's promise, and the patches were planned for this source.
+    unsafe { indirect_gemm(filter.simd(), &patches, input, weights, output) }
 }

@@ -12,7 +12,7 @@ use super::panels::{MAX_WIDTH, Panels, ROW_GRAIN};
 use super::patches::{BlockOrigin, Patches, TargetPixels, Windows};
 use super::steps::Blocking;
 use super::tile::{Left, form, multiply, slots_in};
-use crate::kernels::fusion::{PerChannel, Sink, Source, Sums, Tile, TileStore, Writer};
+use crate::kernels::fusion::{PerChannel, Sink, Source, Sums, Tile, Writer};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split, pieces};
 use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
@@ -52,7 +52,7 @@ impl<'a> Weights<'a> {
     ///
     /// # Safety
     /// `left` is valid and has a row for each target. The targets and the panels' channels are as
-    /// [`Writer::put`] requires.
+    /// [`Writer::put`] requires. A bias has a value for each column.
     #[inline(always)]
     pub unsafe fn multiply_into<V: Vector>(
         &self,
@@ -79,8 +79,9 @@ impl<'a> Weights<'a> {
             for columns in &self.panels.columns[panels.clone()] {
                 let mut right = self.panels.packed(self.packed.as_ptr(), depth, columns);
                 let tile = Tile { start, pitch: right.pitch };
-                let direct =
-                    direct.map(|to| to.of(first, columns.start)).filter(TileStore::is_ready);
+                let direct = direct.map(|to| to.of(first, columns.start));
+                // SAFETY: the panel's channels are the writer's.
+                let direct = direct.filter(|to| unsafe { to.is_ready() });
                 let (to, width) = match direct {
                     Some(store) => (store, columns.len()),
                     None => (tile.into(), tile.pitch),
@@ -133,7 +134,11 @@ impl<'a> Weights<'a> {
 }
 
 /// `weights` holds the packed operand of each pair of phases, one after the other.
-pub(super) fn indirect_gemm(
+///
+/// # Safety
+/// The patches were planned for `source`. The sink has their target pixels, and a channel for each
+/// of the weights' columns, as has a bias.
+pub(super) unsafe fn indirect_gemm(
     simd: Simd,
     patches: &Patches,
     source: &Source,
@@ -168,7 +173,7 @@ pub(super) fn indirect_gemm(
         let steps = split.parts * slices.len() * blocking.step_count(units.len(), panels.len());
         let (mut windows, prefetcher) =
             (Windows::default(), &mut Prefetcher::starting_with(slots_in(multiply_adds / steps)));
-        // SAFETY: the patches were planned for this source. Their tables address what is staged, and
+        // SAFETY: the caller's promise. The patches' tables address what is staged, and
         // the steps and phases together cover each target pixel of a block once.
         vectorized!(simd, |v| unsafe {
             for (step, next) in blocking.steps(units, panels.clone(), patches.units) {

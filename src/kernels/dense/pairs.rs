@@ -58,6 +58,8 @@ impl Panels {
     /// A packed operand of matrices of these depths: all their panels, which `fill` writes, and then
     /// the paired ones again.
     pub fn pack(&self, simd: Simd, depths: &[Depth], fill: impl FnOnce(&mut [f32])) -> Buffer {
+        assert_eq!(self.lanes, simd.register_file().0);
+        assert!(depths.iter().all(|depth| depth.len.is_multiple_of(depth.run)));
         let len = depths.iter().map(|depth| depth.len * self.padded()).sum();
         let mut packed = Buffer::scratch(
             len + depths.iter().map(|&depth| self.paired_len(depth)).sum::<usize>(),

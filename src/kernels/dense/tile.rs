@@ -1,7 +1,7 @@
 //! The micro-kernel.
 //!
-//! A tile of 8 rows by 3 vectors, 6 by 4 or less stays in registers. Each step along the depth loads the
-//! right operand's vectors and broadcasts one left value for each row.
+//! A tile of 8 rows by 3 vectors, 6 by 4 or less stays in registers. Each step along the depth
+//! loads the right operand's vectors and broadcasts one left value for each row.
 
 use super::pairs::add_pairs;
 use crate::kernels::fusion::{Tile, TileStore};
@@ -94,8 +94,10 @@ const fn has_tile<V: Vector>(form: u8, rows: usize, vectors: usize) -> bool {
 
 /// Goes on from row `first` while there are rows for a tile, and returns the row after them. A tile
 /// may be one row short, and then computes its last row twice.
+///
+/// # Safety
+/// As for [`multiply`], and the panel is `VECTORS` wide.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "constant indices keep the tile in registers")]
 unsafe fn multiply_tiles<V: Vector, const FORM: u8, const ROWS: usize, const VECTORS: usize>(
     v: V,
     (left, mut first): (&Left, usize),

@@ -7,13 +7,16 @@ use crate::kernels::convolution::FilterGrad;
 use crate::kernels::fusion::{Source, Sums};
 use crate::kernels::simd::Simd;
 
-pub fn backprop_filter(
+/// # Safety
+/// The operands fit `geometry`, as `convolution::backward` checks.
+pub unsafe fn backprop_filter(
     simd: Simd,
     geometry: &Geometry,
     output_grad: &Source,
     FilterGrad { input, destination }: FilterGrad,
 ) -> Sums {
     let accumulation = Accumulation { fixed: output_grad, filter_grad: destination };
-    DepthwisePass::new(simd, geometry, geometry.forward_walks(), &input)
-        .run(None, Some(accumulation))
+    let pass = DepthwisePass::new(simd, geometry, geometry.forward_walks(), &input);
+    // SAFETY: the caller's promise.
+    unsafe { pass.run(None, Some(accumulation)) }
 }

@@ -9,7 +9,10 @@ use crate::kernels::fusion::{Source, Sums};
 use crate::kernels::simd::Simd;
 
 /// The filter gradient is the same windows times the input, so one pass can compute both.
-pub fn backprop_input(
+///
+/// # Safety
+/// The operands fit `geometry`, as `convolution::backward` checks.
+pub unsafe fn backprop_input(
     simd: Simd,
     geometry: &Geometry,
     output_grad: &Source,
@@ -23,5 +26,7 @@ pub fn backprop_input(
         .as_mut()
         .map(|grad| Accumulation { fixed: &grad.input, filter_grad: grad.destination });
     let pass = DepthwisePass::new(simd, geometry, walks, output_grad);
-    pass.run(Some((Correlation { packed, bias: None, summed_channels }, sink)), accumulation)
+    let correlation = Correlation { packed, bias: None, summed_channels };
+    // SAFETY: the caller's promise.
+    unsafe { pass.run(Some((correlation, sink)), accumulation) }
 }

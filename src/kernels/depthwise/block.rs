@@ -144,6 +144,8 @@ impl Stretch<'_> {
         }
     }
 
+    /// # Safety
+    /// As for [`Self::run`], and the constants are those of the shape.
     #[inline(always)]
     unsafe fn run_as<V: Vector, const WIDTH: usize, const STRIDE: usize>(
         &self,
@@ -178,6 +180,9 @@ impl Stretch<'_> {
     }
 
     /// `position` and `column` are the block's place in the stretch.
+    ///
+    /// # Safety
+    /// As for [`Self::run`], and the block is at that place in the stretch.
     #[inline(always)]
     unsafe fn run_rows<V: Vector, const WIDTH: usize, const STRIDE: usize>(
         &self,
@@ -202,6 +207,8 @@ impl Stretch<'_> {
         }
     }
 
+    /// # Safety
+    /// As for [`Self::run_rows`], and the runs are those of that row.
     #[inline(always)]
     unsafe fn run_block<V: Vector, const WIDTH: usize, const STRIDE: usize>(
         &self,
@@ -330,6 +337,9 @@ impl<'a, V: Vector, const WIDTH: usize, const STRIDE: usize> RegisterBlock<'a, V
     }
 
     /// Calls `meet` with each source vector of `run`, for each tap and pixel that it belongs to.
+    ///
+    /// # Safety
+    /// The run's row has the block's lanes from channel `column` of the stretch on.
     #[inline(always)]
     unsafe fn slide(
         &self,

@@ -10,9 +10,17 @@ pub fn pack(simd: Simd, geometry: &Geometry, filter: &[f32], scale: Option<&PerC
     packing::pack(simd, geometry, &Walk::forward(&geometry.columns), filter, scale)
 }
 
-pub fn forward(geometry: &Geometry, input: &Source, filter: &PackedFilter, output: Sink) -> Sums {
+/// # Safety
+/// The operands fit `geometry`, as `convolution::forward` checks.
+pub unsafe fn forward(
+    geometry: &Geometry,
+    input: &Source,
+    filter: &PackedFilter,
+    output: Sink,
+) -> Sums {
     let correlation =
         Correlation { packed: &filter.weights, bias: filter.bias.as_ref(), summed_channels: 1 };
     let pass = DepthwisePass::new(filter.simd(), geometry, geometry.forward_walks(), input);
-    pass.run(Some((correlation, output)), None)
+    // SAFETY: the caller's promise.
+    unsafe { pass.run(Some((correlation, output)), None) }
 }

@@ -183,6 +183,8 @@ impl<'a> Narrow<'a> {
         }
     }
 
+    /// # Safety
+    /// The loads are in padded rows that have been fetched, and `half` points to a whole row.
     #[inline(always)]
     unsafe fn row<V: Vector>(&self, v: V, loads: &[Load], half: Half, prefetcher: &mut Prefetcher) {
         let (period, all) = (self.period, v.lanes(V::LANES));
@@ -214,6 +216,9 @@ impl<'a> Narrow<'a> {
     }
 
     /// Works on `lanes` of the same vector in at most `MOST` periods.
+    ///
+    /// # Safety
+    /// As for [`Self::row`], and these lanes of these periods are in the row.
     #[inline(always)]
     unsafe fn block<V: Vector, const MOST: usize>(
         &self,

@@ -138,7 +138,10 @@ impl<'a> DepthwisePass<'a> {
         }
     }
 
-    pub fn run(
+    /// # Safety
+    /// The sliding tensor has the walks' sources, and the sink and the fixed tensor their targets.
+    /// All have the geometry's channels, for which the filter and the bias were packed.
+    pub unsafe fn run(
         &self,
         correlation: Option<(Correlation, Sink)>,
         accumulation: Option<Accumulation>,
@@ -174,7 +177,7 @@ impl<'a> DepthwisePass<'a> {
             None => None,
         };
 
-        // SAFETY: the rows, and the share of the sums, are each task's alone.
+        // SAFETY: the caller's promise. The rows, and the share of the sums, are each task's alone.
         parallel::for_each(split.parts, &|part| unsafe {
             let correlation = correlation.as_ref().map(|(how, sink)| {
                 (

@@ -121,6 +121,10 @@ impl<'a> DepthwiseTask<'a> {
     }
 
     /// Works on a stretch of the rows `stack`, whose windows are the first to read the columns `new`.
+    ///
+    /// # Safety
+    /// The rows are this task's, their runs are listed, and the positions are a stretch of the
+    /// strip.
     #[inline(always)]
     unsafe fn stretch<V: Vector>(
         &mut self,
@@ -152,6 +156,10 @@ impl<'a> DepthwiseTask<'a> {
     }
 
     /// Works on some channels of one column phase, in `span` and the rows below it.
+    ///
+    /// # Safety
+    /// As for [`Self::stretch`]. The span is open, the channels are one group, and they are
+    /// fetched.
     #[inline(always)]
     unsafe fn tile<V: Vector>(
         &mut self,
@@ -193,10 +201,12 @@ impl<'a> DepthwiseTask<'a> {
             accumulating = Some(Accumulating { fixed, row_pitch, sums });
         }
         if let Some((how, writer)) = &self.halves.correlation {
+            // SAFETY: the writer has all channels.
+            let is_ready = |to: &TileStore| unsafe { to.is_ready() };
             let (to, row_pitch) = if let Some([row, _]) = &mut self.unsummed {
                 (Tile::new(row, all).of(in_span, first).into(), span.len() * all)
             } else if let Some(store) =
-                writer.direct().map(|to| to.of(pixels, first)).filter(TileStore::is_ready)
+                writer.direct().map(|to| to.of(pixels, first)).filter(is_ready)
             {
                 (store, in_tensor)
             } else {
@@ -220,6 +230,9 @@ impl<'a> DepthwiseTask<'a> {
     }
 
     /// Hands `span` and the rows below it to the writer, if their channels have to be summed first.
+    ///
+    /// # Safety
+    /// The pixels are the writer's.
     #[inline(always)]
     unsafe fn put_summed<V: Vector>(&mut self, v: V, span: Range<usize>, height: usize) {
         let (Some([values, spare]), Some((how, writer))) =

@@ -12,9 +12,9 @@ use crate::kernels::simd::Simd;
 
 /// Does [`elementwise::transfer`], unless the work has more than one stage.
 pub(in crate::kernels) fn transfer(simd: Simd, from: &Operands, to: &mut Sink) -> Option<Sums> {
-    let (data, transform, per_image) = from.second.is_none().then(|| from.first.parts())?;
+    let (data, transform, per_image) = from.second().is_none().then(|| from.first().parts())?;
     let (destination, addend, epilogue) = to.parts();
-    let axes = Axes { outer: 1, count: from.first.pixels(), inner: from.first.channels() };
+    let axes = Axes { outer: 1, count: from.first().pixels(), inner: from.first().channels() };
     if let (Transform::Plain, None, None) = (transform, per_image, addend) {
         match epilogue {
             Epilogue::Moments => return Some(moments(simd, axes, data, destination)),
@@ -61,7 +61,7 @@ pub(in crate::kernels) fn image_sums(
     scale: f32,
     sums: &mut [f32],
 ) -> Option<()> {
-    match (from.first.as_plain()?, from.second) {
+    match (from.first().as_plain()?, from.second()) {
         (values, None) => axes.sum(simd, values, scale, sums),
         (a, Some((Join::Multiply, b))) => axes.sum_products(simd, [a, b.as_plain()?], scale, sums),
         (_, Some((Join::Add, _))) => return None,

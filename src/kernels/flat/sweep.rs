@@ -175,7 +175,7 @@ impl<'a, const FULL: usize, const SHORT: usize, const SUMS: usize> Sweep<'a, FUL
                         let at = partials
                             .share(part)
                             .wrapping_add(term * axes.short_len() + place.start);
-                        // SAFETY: the place is in this part's share of the sums, and is this task's alone.
+                        // SAFETY: the place is in this part's share, and is this task's alone.
                         let sums = unsafe { std::slice::from_raw_parts_mut(at, place.len()) };
                         sum_repeats(simd, table, layout, scale, sums);
                     }

@@ -119,12 +119,13 @@ impl<'a> Rows<'a> {
     #[inline(always)]
     pub fn locate(&mut self, row: usize) -> *const f32 {
         assert!((row + 1) * self.width <= self.source.pixels());
-        let Some(ring) = &mut self.ring else {
+        let Some(ring) = &self.ring else {
             let data = self.source.as_plain().expect("only a plain source has no ring");
             return data.as_ptr().wrapping_add(row * self.width * self.pitch);
         };
         let slot = row % self.held.len();
-        let start = Tile::new(ring, self.slot_len).at(slot, self.margin);
+        // A slice of the ring would invalidate the pointers to its other rows.
+        let start = ring.start().wrapping_add(slot * self.slot_len + self.margin);
         let start = start.wrapping_sub(self.first_column * self.pitch);
         if std::mem::replace(&mut self.held[slot], row) != row {
             self.fresh.push((row, start));
@@ -136,7 +137,7 @@ impl<'a> Rows<'a> {
     ///
     /// # Safety
     /// The columns are among those that are read. The channels start on a multiple of a line, and end
-    /// on one or at the last.
+    /// on one or at the last. After [`Self::start_strip`], the window has been advanced.
     #[inline(always)]
     pub unsafe fn fetch<V: Vector>(
         &mut self,

@@ -114,7 +114,7 @@ fn vectors_are_lines(simd: Simd, tensor: *const f32, channels: usize) -> bool {
 
 pub(crate) struct SharedSink<'a> {
     simd: Simd,
-    destination: Option<Disjoint<f32>>,
+    destination: Option<Disjoint<'a, f32>>,
     len: usize,
     channels: usize,
     addend: Option<&'a [f32]>,

@@ -65,6 +65,7 @@ impl<'a> Source<'a> {
         let mut given = per_image.gate.iter().chain(&per_image.offset).peekable();
         let per_image = given.peek().map(|_| per_image);
         if let Some(PerImage { pixels, .. }) = per_image {
+            assert!(self.pixels.is_multiple_of(pixels));
             assert!(given.all(|values| values.len() * pixels == self.len()));
         }
         Self { per_image, ..self }
@@ -197,6 +198,9 @@ impl<'a> Source<'a> {
 impl PerImage<'_> {
     /// Applies it on the way from one tile to another, which may be the same. The tensor has `all`
     /// channels.
+    ///
+    /// # Safety
+    /// The factors have the images and channels of these pixels, and both tiles a row for each.
     #[inline(always)]
     unsafe fn apply<V: Vector>(
         self,
@@ -214,7 +218,7 @@ impl PerImage<'_> {
             let count =
                 ((image + 1) * self.pixels - first).div_ceil(pixels.step).min(pixels.count - done);
             let (from, to) = (from.from(done, 0), to.from(done, 0));
-            // SAFETY: the factors have this image's channels, and both tiles these rows.
+            // SAFETY: the caller's promise.
             unsafe {
                 fill!(v, (from, to, count, channels), prefetcher, |channel, lanes, at| {
                     let mut factors = [v.splat(1.0), v.zero()];

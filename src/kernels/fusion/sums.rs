@@ -2,7 +2,6 @@ use std::ops::Range;
 
 use super::Tile;
 use crate::kernels::memory::Buffer;
-use crate::kernels::parallel::Disjoint;
 use crate::kernels::simd::{Floats, LINE, Simd, Vector, vectorized};
 
 /// Two sums for each channel. The sink's [`Epilogue`](super::Epilogue) says of what.
@@ -32,22 +31,26 @@ impl Accumulator {
     }
 }
 
-/// An [`Accumulator`] moved along so that its fields start at one vector's lanes. Its methods are
-/// for the task that has claimed it.
+/// An [`Accumulator`] moved along so that its fields start at one vector's lanes.
 #[derive(Clone, Copy)]
 pub(super) struct AccumulatorLanes(*mut Accumulator);
 
 impl AccumulatorLanes {
+    /// # Safety
+    /// The lanes are in an accumulator that this task has claimed.
     #[inline(always)]
     pub unsafe fn has_pivot(self) -> bool {
-        // SAFETY: the lanes are in the accumulator.
+        // SAFETY: the caller's promise.
         unsafe { *(&raw const (*self.0).count).cast::<f32>() != 0.0 }
     }
 
     /// Makes the mean of the `rows` of `tile` the pivot, if there is none.
+    ///
+    /// # Safety
+    /// As for [`Self::has_pivot`], and the tile has a whole vector in each of these rows.
     #[inline(always)]
     pub unsafe fn ensure_pivot<V: Vector>(self, v: V, tile: Tile, rows: usize) {
-        // SAFETY: the lanes are in the accumulator, and the caller's tile has these rows.
+        // SAFETY: the caller's promise.
         unsafe {
             if !self.has_pivot() {
                 let mut sum = v.zero();
@@ -60,9 +63,12 @@ impl AccumulatorLanes {
     }
 
     /// Counts some `rows`, and starts their sums.
+    ///
+    /// # Safety
+    /// As for [`Self::has_pivot`].
     #[inline(always)]
     pub unsafe fn moments<V: Vector>(self, v: V, rows: usize) -> Moments<V> {
-        // SAFETY: the lanes are in the accumulator.
+        // SAFETY: the caller's promise.
         unsafe {
             let count: *mut f32 = (&raw mut (*self.0).count).cast();
             (v.load(count) + v.splat(rows as i32 as f32)).store(count);
@@ -74,9 +80,11 @@ impl AccumulatorLanes {
         }
     }
 
+    /// # Safety
+    /// As for [`Self::has_pivot`].
     #[inline(always)]
     pub unsafe fn add<V: Vector>(self, first: Floats<V>, second: Floats<V>) {
-        // SAFETY: the lanes are in the accumulator.
+        // SAFETY: the caller's promise.
         unsafe {
             for (field, sum) in
                 [(&raw mut (*self.0).first, first), (&raw mut (*self.0).second, second)]
@@ -108,15 +116,14 @@ const ACCUMULATOR_LEN: usize = size_of::<Accumulator>() / 4;
 /// The accumulators of all parts of a tensor.
 pub(super) struct PartialSums {
     buffer: Buffer,
-    start: Disjoint<f32>,
     parts: usize,
     channels: usize,
 }
 
 impl PartialSums {
     pub fn new(parts: usize, channels: usize) -> Self {
-        let mut buffer = Buffer::scratch(parts * channels.div_ceil(LINE) * ACCUMULATOR_LEN);
-        Self { start: Disjoint::new(&mut buffer), buffer, parts, channels }
+        let buffer = Buffer::scratch(parts * channels.div_ceil(LINE) * ACCUMULATOR_LEN);
+        Self { buffer, parts, channels }
     }
 
     /// Zeroes the accumulators of `channels` in `part`, and returns that part's first one.
@@ -126,7 +133,7 @@ impl PartialSums {
     pub unsafe fn claim(&self, part: usize, channels: Range<usize>) -> *mut Accumulator {
         assert!(part < self.parts && channels.end <= self.channels);
         let first = part * self.channels.div_ceil(LINE) * ACCUMULATOR_LEN;
-        let accumulators = self.start.at(first).cast::<Accumulator>();
+        let accumulators = self.buffer.start().wrapping_add(first).cast::<Accumulator>();
         let lines = channels.start / LINE..channels.end.div_ceil(LINE);
         // SAFETY: in bounds by the assertion, and the task's alone by the caller's promise.
         unsafe { accumulators.add(lines.start).write_bytes(0, lines.len()) };

@@ -76,10 +76,13 @@ impl TileStore {
 
     /// Whether it can store its first channel yet. Moments need a pivot, and one from the few rows of a
     /// block would be too far from the mean. It comes from a first [`put`](super::Writer::put).
+    ///
+    /// # Safety
+    /// If it is from a writer, that writer is still open and has its first channel.
     #[inline(always)]
-    pub fn is_ready(&self) -> bool {
+    pub unsafe fn is_ready(&self) -> bool {
         let RegisterEpilogue::Moments(sums) = self.epilogue else { return true };
-        // SAFETY: a writer's store has its accumulators.
+        // SAFETY: the caller's promise, and a writer has claimed its channels' accumulators.
         unsafe { Accumulator::lanes(sums, self.channel).has_pivot() }
     }
 
@@ -103,7 +106,8 @@ impl TileStore {
     /// only the lanes `last`.
     ///
     /// # Safety
-    /// The destination and the addend have those rows and lanes, and it is ready for those channels.
+    /// The destination and the addend have those rows and lanes. If it is from a writer, that
+    /// writer is still open and has those channels.
     #[inline(always)]
     pub unsafe fn store<V: Vector, const ROWS: usize, const VECTORS: usize>(
         &self,

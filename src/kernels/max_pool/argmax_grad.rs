@@ -4,7 +4,7 @@
 //! pixel. Each adds its gradient where its saved offset names this pixel. No window is searched, and
 //! each input gradient is written once.
 
-use super::{each_group, offset_bytes, offsets_len};
+use super::{assert_is_pool, each_group, offset_bytes, offsets_len};
 use crate::geometry::Geometry;
 use crate::kernels::fusion::{Sink, Sums, Tile, TileStore, padded_pitch};
 use crate::kernels::memory::Buffer;
@@ -23,6 +23,7 @@ pub(crate) fn argmax_grad(
 ) -> Sums {
     let channels = geometry.in_channels;
     assert_eq!((output_grad.len(), offsets.len()), (geometry.output_len(), offsets_len(geometry)));
+    assert_is_pool(geometry);
     assert!(input_grad.fits(geometry.input_pixels(), channels));
     let [rows, columns] = geometry.backward_walks();
     let column_reads: Vec<Vec<_>> = (0..columns.targets)

@@ -1,10 +1,10 @@
 //! Loop order: output rows, pixels, groups of vectors, the window's real taps in row-major order.
-//! The group's maxima and their taps stay in registers. A vector that meets a NaN is searched again, with the
-//! comparisons that the common case does without.
+//! The group's maxima and their taps stay in registers. A vector that meets a NaN is searched again,
+//! with the comparisons that the common case does without.
 
 use std::ops::Range;
 
-use super::{each_group, offset_bytes, offsets_len};
+use super::{assert_is_pool, each_group, offset_bytes, offsets_len};
 use crate::geometry::{Geometry, Walk};
 use crate::kernels::fusion::{PerChannel, Rows, Sink, Source, Writer};
 use crate::kernels::parallel::{self, Disjoint, Split, pieces};
@@ -69,6 +69,7 @@ pub(crate) fn forward(
     let channels = geometry.in_channels;
     assert_eq!((input.pixels(), input.channels()), (geometry.input_pixels(), channels));
     assert_eq!(output.len(), geometry.output_len());
+    assert_is_pool(geometry);
     assert!(options.signs.is_none_or(|signs| signs.len() == channels));
     let (form, saved): (Form, &mut [f32]) = match argmax {
         Argmax::None => (Form::None, &mut []),
@@ -136,6 +137,8 @@ struct PoolTask<'a> {
 }
 
 impl PoolTask<'_> {
+    /// # Safety
+    /// These output rows are this task's alone, in the writer and in the argmax.
     #[inline(always)]
     unsafe fn run<V: Vector>(mut self, v: V, targets: Range<usize>) {
         let Geometry { rows, columns, in_channels: channels, .. } = *self.geometry;
@@ -217,6 +220,9 @@ impl PoolTask<'_> {
         }
     }
 
+    /// # Safety
+    /// From `first_column` on, the taps are real pixels that have been fetched. The output `pixel`
+    /// is in the open spans.
     #[inline(always)]
     unsafe fn pool_pixel<V: Vector>(
         &mut self,
@@ -262,6 +268,9 @@ impl PoolTask<'_> {
 
 /// For each vector from `channel` on: the winning value `shift` floats past the taps, and the first
 /// tap that has it.
+///
+/// # Safety
+/// Each tap has those vectors, `shift` floats on, and any signs have those channels.
 #[inline(always)]
 unsafe fn search<V: Vector, const VECTORS: usize>(
     v: V,

@@ -11,6 +11,14 @@ pub(crate) use forward::{Argmax, MaxPoolOptions, forward};
 use super::simd::LINE;
 use crate::geometry::Geometry;
 
+/// A convolution's geometry has the same type, and would send these kernels out of bounds.
+fn assert_is_pool(geometry: &Geometry) {
+    assert_eq!(geometry.in_channels, geometry.out_channels);
+    for axis in [&geometry.rows, &geometry.columns] {
+        assert!(axis.dilation == 1 && axis.pad_before.max(axis.pad_after) < axis.window);
+    }
+}
+
 /// The bytes in which the tape saves the winning tap of a window.
 pub(crate) fn offset_bytes(geometry: &Geometry) -> usize {
     if geometry.taps() <= 256 { 1 } else { 4 }
