@@ -31,25 +31,29 @@ mod budget;
 pub mod cost;
 pub mod data;
 mod error;
+mod export;
+mod fusion;
 pub mod geometry;
+mod graph;
 pub mod kernels;
 pub mod model;
 pub mod nn;
 pub mod ops;
 pub mod optim;
+mod parameter;
 mod ranks;
 pub mod report;
 mod tape;
+mod task;
 mod tensor;
 mod text;
 pub mod train;
 
-pub use error::{Error, Result};
+pub use error::{Cause, Error, ErrorKind, Result};
 pub use ndarray;
+pub use parameter::{Init, Parameter, Role};
 pub use ranks::Ranks;
-pub use tape::{
-    Gradients, Init, Launch, Ledger, Member, Mode, Parameter, Pass, Role, Runtime, Tape, Var,
-};
+pub use tape::{Gradients, Launch, Ledger, Member, Mode, Pass, Runtime, Tape, Var};
 pub use tensor::Tensor;
 
 /// Locks a mutex whose data stays sound even if a holder panicked.
@@ -62,6 +66,7 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/cost-model.md")]
 #[doc = include_str!("../docs/custom-ops.md")]
+#[doc = include_str!("../docs/custom-tasks.md")]
 #[doc = include_str!("../docs/distributed.md")]
 #[doc = include_str!("../docs/export.md")]
 #[doc = include_str!("../docs/from-pytorch.md")]

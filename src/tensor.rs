@@ -93,6 +93,11 @@ impl Tensor {
         self.view().to_owned()
     }
 
+    /// Whether a clone has the same elements.
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.storage) > 1
+    }
+
     /// The same elements under a shape of the same size.
     pub(crate) fn reshaped(self, shape: &[usize]) -> Self {
         assert_eq!(self.len(), shape.iter().product::<usize>());
@@ -135,6 +140,12 @@ impl<D: Dimension> From<ArrayView<'_, f32, D>> for Tensor {
 impl From<&Tensor> for Tensor {
     fn from(tensor: &Tensor) -> Self {
         tensor.clone()
+    }
+}
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.shape == other.shape && self.as_slice() == other.as_slice()
     }
 }
 

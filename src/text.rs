@@ -50,3 +50,10 @@ pub(crate) fn input_size(shape: &[usize]) -> String {
         _ => shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x"),
     }
 }
+
+/// The name at the end of `path`. A report is made to be shared, and the rest shows a user's folders.
+pub(crate) fn last_part(path: &std::path::Path) -> String {
+    let whole = std::path::absolute(path).unwrap_or_default();
+    let name = whole.file_name().or(path.file_name()).unwrap_or_default();
+    name.to_string_lossy().into_owned()
+}

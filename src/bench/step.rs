@@ -4,10 +4,10 @@ use serde::Serialize;
 
 use super::{fill_with_noise, median_seconds, peak_rss_mb};
 use crate::error::Result;
+use crate::graph::Graph;
 use crate::kernels::memory::Pool;
 use crate::nn::Layer;
 use crate::optim::Optimizer;
-use crate::tape::Graph;
 use crate::{Ledger, Runtime, Tape, Tensor};
 
 /// A step of a classifier on a batch that is already in memory: forward and cross-entropy, and in

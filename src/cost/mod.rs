@@ -53,6 +53,13 @@ pub fn convolution(geometry: &Geometry) -> Cost {
     Cost::new(2 * geometry.output_pixels() * geometry.filter_len(), floats)
 }
 
+/// A convolution in `groups`, given the geometry of a dense one between the same tensors.
+pub fn grouped_convolution(geometry: &Geometry, groups: usize) -> Cost {
+    let weights = geometry.filter_len() / groups.max(1);
+    let floats = geometry.input_len() + weights + geometry.output_len();
+    Cost::new(2 * geometry.output_pixels() * weights, floats)
+}
+
 /// A max-pool that also writes an argmax of `index_bytes` for each output: 8 for a flat index, 1
 /// for the tape's offset, 0 for none.
 pub fn max_pool(geometry: &Geometry, index_bytes: usize) -> Cost {

@@ -48,6 +48,13 @@ const SWITCHES: [(&str, Switch); 10] = [
     ("cutmix", |it| &mut it.cutmix),
 ];
 
+impl Augmentation {
+    /// Whether it moves what is in an image.
+    pub(crate) fn moves(&self) -> bool {
+        Self { jitter: false, mixup: false, ..*self } != Self::default()
+    }
+}
+
 /// The names of its changes with commas between them, or `none`.
 impl std::fmt::Display for Augmentation {
     fn fmt(&self, to: &mut std::fmt::Formatter) -> std::fmt::Result {

@@ -18,15 +18,22 @@ use crate::{Ranks, Tensor};
 pub struct Batch {
     /// The inputs, along the first axis.
     pub images: Tensor,
-    /// The class of each.
+    /// The class of each, if the data set has classes.
     pub labels: Vec<usize>,
     /// With mixup or CutMix, each image's share of each class, to train on in place of the labels.
     pub targets: Option<Tensor>,
 }
 
+impl Batch {
+    /// The number of inputs.
+    pub fn size(&self) -> usize {
+        self.images.shape().first().copied().unwrap_or(0)
+    }
+}
+
 /// The ways in which an image is mirrored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Flips {
+pub struct Flips {
     pub horizontal: bool,
     pub vertical: bool,
 }
@@ -71,7 +78,7 @@ impl<'a> Batches<'a> {
     }
 
     pub(crate) fn in_pool(data: &'a dyn Dataset, size: usize, pool: &Pool) -> Self {
-        let (order, pool) = ((0..data.labels().len()).collect(), pool.clone());
+        let (order, pool) = ((0..data.len()).collect(), pool.clone());
         let (augmentation, class_flips) = (Augmentation::default(), Vec::new());
         Self { data, size, order, augmentation, class_flips, resized: None, seed: 0, pool }
     }
@@ -148,8 +155,8 @@ impl<'a> Batches<'a> {
         let each =
             if self.resized.is_some() { self.image_shape()?.into() } else { self.data.shape() };
         let shape = [vec![members.len()], each].concat();
-        let labels: Vec<_> = members.iter().map(|&member| self.data.labels()[member]).collect();
-        super::dataset::check_labels(&shape, &labels, self.data.classes().len())?;
+        let labels: Vec<_> = members.iter().filter_map(|&member| self.label(member)).collect();
+        super::dataset::check_some(&shape, &labels, self.data.classes().len())?;
 
         let mut images = Tensor::from_pool(&self.pool, &shape)?;
         let len = images.len() / members.len();
@@ -185,7 +192,8 @@ impl<'a> Batches<'a> {
         } else {
             read(to)?;
         }
-        let own = self.class_flips.get(self.data.labels()[member]).copied().unwrap_or_default();
+        let own =
+            self.label(member).and_then(|it| self.class_flips.get(it).copied()).unwrap_or_default();
         let coins = self.draw(member, 1);
         let flips = Flips {
             horizontal: (augmentation.flip || own.horizontal) && coins & 1 != 0,
@@ -200,6 +208,10 @@ impl<'a> Batches<'a> {
     /// Mixes neighbours in pairs, and returns the targets.
     fn mix(&self, images: &mut Tensor, members: &[usize]) -> Result<Tensor> {
         let (shape, classes) = (self.image_shape()?, self.data.classes().len());
+        ensure!(
+            self.data.labels().len() == self.data.len(),
+            "mixup and CutMix need a class for each image"
+        );
         let len: usize = shape.iter().product();
         let mut pairs: Vec<_> =
             images.as_mut_slice().chunks_exact_mut(2 * len).map(|pair| (pair, 0.0)).collect();
@@ -217,6 +229,10 @@ impl<'a> Batches<'a> {
             target[self.data.labels()[members[partner]]] += share;
         }
         Tensor::new(&[members.len(), classes], targets)
+    }
+
+    fn label(&self, member: usize) -> Option<usize> {
+        self.data.labels().get(member).copied()
     }
 
     fn draw(&self, member: usize, purpose: u64) -> u64 {

@@ -7,13 +7,34 @@ use crate::Tensor;
 use crate::error::{Result, ensure, invalid};
 use crate::model::Preprocessing;
 
-/// Labelled inputs of one shape. Implement it to train on data of your own.
+/// Inputs of one shape, with what a model should make of them. Implement it to train on data of your
+/// own: with classes and labels for a classifier, or with a length and targets for another
+/// [`Task`](crate::train::Task).
 pub trait Dataset: Sync {
     /// The names of the classes.
-    fn classes(&self) -> &[String];
+    fn classes(&self) -> &[String] {
+        &[]
+    }
 
     /// The class of each input.
-    fn labels(&self) -> &[usize];
+    fn labels(&self) -> &[usize] {
+        &[]
+    }
+
+    /// The number of inputs.
+    fn len(&self) -> usize {
+        self.labels().len()
+    }
+
+    /// Whether it has none.
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The targets of input `index`, such as a number, a mask or a list of boxes.
+    fn targets(&self, _index: usize) -> Result<Vec<Tensor>> {
+        Ok(Vec::new())
+    }
 
     /// The shape of one input. An image is `[rows, columns, channels]`.
     fn shape(&self) -> Vec<usize>;
@@ -62,12 +83,15 @@ pub trait Dataset: Sync {
         None
     }
 
-    /// A hash of the inputs, by which a resumed run notices that they have changed.
+    /// A hash of the inputs and targets, by which a resumed run notices that they have changed.
     fn fingerprint(&self) -> Result<u64> {
         let (mut hasher, mut input) = (Xxh3::new(), vec![0.0; self.shape().iter().product()]);
-        for index in 0..self.labels().len() {
+        for index in 0..self.len() {
             self.read(index, &mut input)?;
             hasher.update(bytemuck::cast_slice(&input));
+            for target in self.targets(index)? {
+                hasher.update(bytemuck::cast_slice(target.as_slice()));
+            }
         }
         Ok(hasher.digest())
     }
@@ -95,6 +119,7 @@ pub struct Arrays {
     inputs: Tensor,
     labels: Vec<usize>,
     classes: Vec<String>,
+    targets: Vec<Tensor>,
 }
 
 impl Arrays {
@@ -107,12 +132,41 @@ impl Arrays {
         let inputs = inputs.into();
         let classes: Vec<_> = classes.into_iter().map(|class| class.to_string()).collect();
         check_labels(inputs.shape(), &labels, classes.len())?;
-        if let Some(at) = inputs.as_slice().iter().position(|value| !value.is_finite()) {
-            let (index, value) = (at / (inputs.len() / labels.len()), inputs.as_slice()[at]);
-            return Err(invalid!("input {index} holds {value}, and every value must be finite"));
-        }
-        Ok(Self { inputs, labels, classes })
+        check_finite("input", &inputs)?;
+        Ok(Self { inputs, labels, classes, targets: Vec::new() })
     }
+
+    /// Inputs with no classes. Each of `targets` has one entry for each input along its first axis.
+    pub fn with_targets(
+        inputs: impl Into<Tensor>,
+        targets: impl IntoIterator<Item: Into<Tensor>>,
+    ) -> Result<Self> {
+        let (inputs, targets) =
+            (inputs.into(), targets.into_iter().map(Into::into).collect::<Vec<_>>());
+        let shape = inputs.shape();
+        ensure!(
+            !shape.is_empty() && !shape.contains(&0),
+            "the inputs have shape {shape:?}, and no axis may be empty"
+        );
+        check_finite("input", &inputs)?;
+        for target in &targets {
+            let given = target.shape();
+            ensure!(
+                given.first() == shape.first(),
+                "the inputs have shape {shape:?}, and some targets {given:?}: their first axes must agree"
+            );
+            check_finite("target", target)?;
+        }
+        Ok(Self { inputs, labels: Vec::new(), classes: Vec::new(), targets })
+    }
+}
+
+fn check_finite(name: &str, entries: &Tensor) -> Result<()> {
+    let Some(at) = entries.as_slice().iter().position(|value| !value.is_finite()) else {
+        return Ok(());
+    };
+    let (index, value) = (at / (entries.len() / entries.shape()[0]), entries.as_slice()[at]);
+    Err(invalid!("{name} {index} holds {value}, and every value must be finite"))
 }
 
 impl Dataset for Arrays {
@@ -122,6 +176,19 @@ impl Dataset for Arrays {
 
     fn labels(&self) -> &[usize] {
         &self.labels
+    }
+
+    fn len(&self) -> usize {
+        self.inputs.shape()[0]
+    }
+
+    fn targets(&self, index: usize) -> Result<Vec<Tensor>> {
+        check_index(self, index)?;
+        Ok(self
+            .targets
+            .iter()
+            .map(|all| all.view().index_axis_move(ndarray::Axis(0), index).into())
+            .collect())
     }
 
     fn shape(&self) -> Vec<usize> {
@@ -148,9 +215,14 @@ pub(super) fn check_labels(shape: &[usize], labels: &[usize], classes: usize) ->
     })
 }
 
+fn check_index(data: &dyn Dataset, index: usize) -> Result<()> {
+    ensure!(index < data.len(), "there is no input {index} in a data set of {}", data.len());
+    Ok(())
+}
+
 pub(super) fn check_read(data: &dyn Dataset, index: usize, to: &[f32]) -> Result<()> {
-    let (count, shape) = (data.labels().len(), data.shape());
-    ensure!(index < count, "there is no input {index} in a data set of {count}");
+    check_index(data, index)?;
+    let shape = data.shape();
     ensure!(
         to.len() == shape.iter().product::<usize>(),
         "an input has shape {shape:?}, and there is room for {} values",
@@ -159,9 +231,17 @@ pub(super) fn check_read(data: &dyn Dataset, index: usize, to: &[f32]) -> Result
     Ok(())
 }
 
-/// Fails unless `data` has inputs, and its labels are classes.
+/// Fails unless `data` has inputs, and its labels, if it has any, are classes.
 pub(crate) fn check(data: &dyn Dataset) -> Result<()> {
-    ensure!(!data.labels().is_empty(), "the data set is empty");
-    let shape = [vec![data.labels().len()], data.shape()].concat();
-    check_labels(&shape, data.labels(), data.classes().len())
+    ensure!(!data.is_empty(), "the data set is empty");
+    check_some(&[vec![data.len()], data.shape()].concat(), data.labels(), data.classes().len())
+}
+
+/// As [`check_labels`], where there may be no labels at all.
+pub(super) fn check_some(shape: &[usize], labels: &[usize], classes: usize) -> Result<()> {
+    if !labels.is_empty() {
+        return check_labels(shape, labels, classes);
+    }
+    ensure!(!shape.contains(&0), "the inputs have shape {shape:?}, and no axis may be empty");
+    Ok(())
 }

@@ -40,7 +40,7 @@ impl Fingerprints {
 
     pub(crate) fn stored_in(reader: &mut TensorReader) -> Result<Option<Self>> {
         let stored = reader.bytes(Self::KEY)?.map(|bytes| Self::from_bytes(&bytes));
-        stored.transpose().map_err(|cause| reader.fault(cause))
+        stored.transpose().map_err(|cause| reader.failure(cause))
     }
 
     pub(crate) fn store_in(&self, writer: &mut TensorWriter) -> Result<()> {
@@ -74,6 +74,11 @@ impl Fingerprints {
             Some(Self { hashes, sketches: sketches.collect::<Option<_>>()? })
         };
         parse().ok_or_else(|| invalid!("its fingerprints are damaged"))
+    }
+
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.hashes.extend(other.hashes);
+        self.sketches.extend(other.sketches);
     }
 
     pub(super) fn add(&mut self, entry: &Entry, kinship: Kinship, classes: &[String]) {

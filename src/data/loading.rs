@@ -95,7 +95,7 @@ pub(super) fn decode<const SPLITS: usize>(
     let causes: String = findings.unreadable.iter().map(|error| format!("\n  {error}")).collect();
     ensure!(
         loading.skip_unreadable || causes.is_empty(),
-        "{} of the images cannot be read:{causes}\nRemove them, or pass --skip-unreadable.",
+        "{} of the images cannot be read:{causes}\nRemove them, or pass `Loading::skip_unreadable`.",
         findings.unreadable.len()
     );
     Ok(decoded)

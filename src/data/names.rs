@@ -1,5 +1,7 @@
 //! When two names of a class are the same name.
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::text::composed;
 
 /// Labels of up to this many letters keep their case, as `A` and `a` or `AA` and `Aa` need to.
@@ -18,11 +20,23 @@ pub(super) fn tidy(label: &str) -> String {
 
 /// What is the same for all spellings of a label.
 pub(super) fn label_key(label: &str) -> String {
-    let label = tidy(label);
+    // Full-width letters and a full stop at the end come from how it was typed.
+    let typed: String = label.chars().map(narrowed).collect();
+    let label = tidy(
+        typed.trim_end().strip_suffix('.').filter(|rest| !rest.trim().is_empty()).unwrap_or(&typed),
+    );
     match label.parse::<i64>() {
         Ok(number) => number.to_string(),
         Err(_) if label.chars().count() <= LONGEST_CASED => label,
         Err(_) if !label.contains(char::is_alphabetic) => label,
         Err(_) => label.replace(' ', "").to_lowercase(),
+    }
+}
+
+/// The ordinary form of a full-width character. Unicode's wider folding would also join `x²` and `x2`.
+fn narrowed(letter: char) -> char {
+    match letter {
+        '！'..='～' => letter.nfkc().next().unwrap_or(letter),
+        _ => letter,
     }
 }

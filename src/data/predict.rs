@@ -76,7 +76,12 @@ impl Classifier {
         let mut predictions = parts.map(|parts| parts.into_iter().flatten());
         let result = |(file, picture): (PathBuf, Result<Picture>)| {
             picture?;
-            let top = predictions.as_mut().in_file(&file)?.next().unwrap_or_default();
+            let top = predictions
+                .as_mut()
+                .map_err(|error| error.clone())
+                .in_file(&file)?
+                .next()
+                .unwrap_or_default();
             Ok((file, top))
         };
         files.into_iter().zip(pictures).map(result).collect()

@@ -127,7 +127,7 @@ fn decode(
                     (picture, hash, sketch)
                 }
                 Err(Error::File { cause, .. }) => {
-                    return Ok(Decoded { fault: Some(cause), ..Decoded::default() });
+                    return Ok(Decoded { fault: Some(cause.to_string()), ..Decoded::default() });
                 }
                 Err(error) => return Err(error),
             }

@@ -65,7 +65,7 @@ impl Axis {
         self.window == 1 && self.stride == 1 && self.input == self.output
     }
 
-    fn span(&self) -> usize {
+    pub fn span(&self) -> usize {
         (self.window - 1) * self.dilation + 1
     }
 

@@ -140,6 +140,11 @@ impl Geometry {
         (Self { batch, rows, ..*self }, inputs)
     }
 
+    /// The same window on one image.
+    pub(crate) fn of_one_image(&self) -> Self {
+        Self { batch: 1, ..*self }
+    }
+
     pub(crate) fn taps(&self) -> usize {
         self.rows.window * self.columns.window
     }

@@ -95,7 +95,7 @@ pub(crate) fn run(links: &[Link], Ends { input, gate, residual, output, row_sums
                 if let Some(sums) = &row_sums {
                     let sums = sums.part(own.start * channels..own.end * channels);
                     let layout = [last.geometry.columns.output, channels];
-                    flat::fold(last.filter.simd(), band, layout, 1.0, sums);
+                    flat::sum_repeats(last.filter.simd(), band, layout, 1.0, sums);
                 }
             }
         };

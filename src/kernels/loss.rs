@@ -1,13 +1,9 @@
-//! The exponentials and logarithms of the losses.
+//! Softmax cross-entropy, a row of logits at a time.
 
 use std::ops::Range;
 
-use super::fusion::Activation;
-use super::parallel::{self, Disjoint, Split, pieces};
+use super::parallel::{self, Disjoint, Split};
 use super::simd::{Floats, LINE, Simd, Vector, each_vector, vectorized};
-
-/// Probabilities below `e` to this power count as zero, which keeps gradients from going denormal.
-const NEGLIGIBLE: f32 = -50.0;
 
 /// What each row of logits should predict.
 pub(crate) enum Targets<Labels, Shares> {
@@ -65,7 +61,7 @@ impl SoftmaxLoss<'_> {
                     each_vector!(v, 0..classes, |at, lanes| {
                         let vector = at..at + lanes.count;
                         let power =
-                            exp_or_zero(v.read(&logits[vector.clone()], v.zero()) - highest);
+                            (v.read(&logits[vector.clone()], v.zero()) - highest).exp_or_zero();
                         let weights =
                             self.spread_weights(v, row, vector.clone()).unwrap_or(v.zero());
                         v.write((power * share - weights) * factors, &mut to[vector])
@@ -130,7 +126,7 @@ impl SoftmaxLoss<'_> {
         let (mut total, mut weight, mut weighted) = (zero, zero, zero);
         each_vector!(v, 0..logits.len(), |at, lanes| {
             let shifted = v.read(&logits[at..at + lanes.count], lowest) - v.splat(highest);
-            total = total + exp_or_zero(shifted);
+            total = total + shifted.exp_or_zero();
             if let Some(weights) = self.spread_weights(v, row, at..at + lanes.count) {
                 // A class with no weight adds nothing, even at minus infinity.
                 weighted = weighted + zero.when(weights.eq(zero), weights * shifted);
@@ -144,65 +140,4 @@ impl SoftmaxLoss<'_> {
         *summary = [highest, total, weight];
         weighted
     }
-}
-
-#[inline(always)]
-fn exp_or_zero<V: Vector>(x: Floats<V>) -> Floats<V> {
-    x.v.zero().when(x.lt(x.v.splat(NEGLIGIBLE)), x.exp())
-}
-
-/// Writes the binary cross-entropy of each logit and target.
-pub(crate) fn binary_cross_entropy(
-    simd: Simd,
-    logits: &[f32],
-    targets: &[f32],
-    losses: &mut [f32],
-) {
-    each_vector::<false>(simd, logits, targets, 1.0, losses);
-}
-
-/// Writes `scale` times its gradient at each logit.
-pub(crate) fn binary_cross_entropy_grad(
-    simd: Simd,
-    [logits, targets]: [&[f32]; 2],
-    scale: f32,
-    gradients: &mut [f32],
-) {
-    each_vector::<true>(simd, logits, targets, scale, gradients);
-}
-
-fn each_vector<const GRADIENT: bool>(
-    simd: Simd,
-    logits: &[f32],
-    targets: &[f32],
-    scale: f32,
-    to: &mut [f32],
-) {
-    let tasks = parallel::task_count(0, 4 * logits.len());
-    parallel::for_each_part(to, LINE, tasks, |range, to| {
-        let (logits, targets) = (&logits[range.clone()], &targets[range]);
-        vectorized!(simd, |v| for vector in pieces(0..to.len(), v.width()) {
-            let x = v.read(&logits[vector.clone()], v.zero());
-            let target = v.read(&targets[vector.clone()], v.zero());
-            let value = if GRADIENT {
-                Activation::Sigmoid.apply(x) - target
-            } else {
-                softplus(x) - x * target
-            };
-            v.write(value * v.splat(scale), &mut to[vector]);
-        })
-    });
-}
-
-/// `ln(1 + e^x)`, as `max(x, 0) + 2 atanh(s)` with `s = e / (2 + e)` and `e = exp(-|x|)`.
-#[inline(always)]
-fn softplus<V: Vector>(x: Floats<V>) -> Floats<V> {
-    let v = x.v;
-    let small = exp_or_zero(v.zero() - x.at_least(v.zero() - x));
-    let s = small / (v.splat(2.0) + small);
-    let mut series = v.zero();
-    for odd in [13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
-        series = series.mul_add(s * s, v.splat(2.0 / odd));
-    }
-    series.mul_add(s, x.at_least(v.zero()))
 }

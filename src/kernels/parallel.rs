@@ -145,6 +145,15 @@ pub(crate) fn for_each_part<T: Send>(
     });
 }
 
+/// Calls `work` on each item, as a task of its own. With a single one, what it launches is shared.
+pub(crate) fn for_each_item<T: Send>(items: impl Iterator<Item = T>, work: impl Fn(T) + Sync) {
+    let mut items: Vec<_> = items.map(Some).collect();
+    let tasks = items.len().min(64);
+    for_each_part(&mut items, 1, tasks, |_, items| {
+        items.iter_mut().flat_map(Option::take).for_each(&work)
+    });
+}
+
 thread_local! {
     static TEAM: Arc<Team> = Arc::default();
     static INSIDE_TASK: Cell<bool> = const { Cell::new(false) };

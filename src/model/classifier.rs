@@ -47,6 +47,7 @@ impl Classifier {
     /// Wraps a model whose parameters have values.
     pub fn new(model: impl Layer + 'static, description: Description) -> Result<Self> {
         description.check()?;
+        ensure!(!description.classes.is_empty(), "a classifier needs at least one class name");
         let (runtime, inputs) = (Runtime::new(0), Pool::new(16 << 20));
         Ok(Self { model: Box::new(model), description, runtime, inputs })
     }
@@ -88,7 +89,7 @@ impl Classifier {
                  load it, with `load_weights` or `Classifier::from_bytes_into`",
             )
         })?;
-        let network = architecture.build().map_err(|cause| reader.fault(cause))?;
+        let network = architecture.build().map_err(|cause| reader.failure(cause))?;
         reader.load("", &network)?;
         Self::new(network, description)
     }

@@ -11,7 +11,7 @@ use crate::nn::Module;
 pub struct Description {
     /// The network's definition, or `None` for a hand-written model.
     pub architecture: Option<Architecture>,
-    /// A name for each logit.
+    /// A name for each logit, or none for a model that gives something else.
     pub classes: Vec<String>,
     /// How an image becomes the model's input.
     pub preprocessing: Preprocessing,
@@ -36,7 +36,7 @@ impl Description {
 
     pub(crate) fn in_file(reader: &TensorReader) -> Result<Option<Self>> {
         let description: Option<Self> = reader.metadata("model")?;
-        description.iter().try_for_each(Self::check).map_err(|cause| reader.fault(cause))?;
+        description.iter().try_for_each(Self::check).map_err(|cause| reader.failure(cause))?;
         Ok(description)
     }
 
@@ -50,7 +50,7 @@ impl Description {
     }
 
     /// Fails unless `shape` is that of the logits of `batch` images.
-    pub(super) fn check_logits(&self, shape: &[usize], batch: usize) -> Result<()> {
+    pub(crate) fn check_logits(&self, shape: &[usize], batch: usize) -> Result<()> {
         let needed = [batch, self.classes.len()];
         ensure!(
             shape == needed,
@@ -59,10 +59,15 @@ impl Description {
         Ok(())
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    /// As [`Self::check_logits`], for a model's only output. One with other axes may be anything.
+    pub(crate) fn check_output(&self, shape: &[usize], batch: usize) -> Result<()> {
+        let is_logits = shape.len() == 2 && !self.classes.is_empty();
+        if is_logits { self.check_logits(shape, batch) } else { Ok(()) }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
         self.preprocessing.check()?;
         let (names, channels) = (self.classes.len(), self.preprocessing.channels());
-        ensure!(names > 0, "a model needs at least one class name");
         let Some(architecture) = &self.architecture else { return Ok(()) };
         let (classes, inputs) = (architecture.classes(), architecture.preprocessing().channels());
         ensure!(names == classes, "there are {names} class names for {classes} classes");

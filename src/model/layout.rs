@@ -3,10 +3,10 @@
 use crate::Parameter;
 use crate::kernels::Simd;
 use crate::kernels::transpose::transpose;
-use crate::tape::FileLayout;
+use crate::parameter::FileLayout;
 
 /// A parameter seen as `[outputs, inputs, taps]` in a file and `[taps, inputs, outputs]` in memory.
-pub(super) struct Arrangement {
+pub(crate) struct Arrangement {
     pub file_shape: Vec<usize>,
     outputs: usize,
     inputs: usize,

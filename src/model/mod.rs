@@ -8,7 +8,6 @@ mod description;
 mod hub;
 mod layout;
 mod network;
-mod onnx;
 mod origin;
 mod preprocessing;
 mod reader;
@@ -21,14 +20,16 @@ pub(crate) use atomic::{Replacement, write_atomically};
 pub use classifier::{Classifier, Prediction};
 pub use description::{Description, imagenet_classes, save_model};
 pub use hub::download;
-pub use network::Network;
-pub use onnx::export_onnx;
+pub(crate) use layout::Arrangement;
+pub use network::{FeatureMap, Network};
 pub(crate) use origin::Origin;
 pub use preprocessing::{Fit, Intensity, Interpolation, Preprocessing};
 pub(crate) use reader::TensorReader;
 pub(crate) use version::check_version;
-pub use weights::{load_weights, save_weights};
+pub use weights::{Leftovers, load_weights, load_weights_in_part, save_weights};
 pub(crate) use writer::TensorWriter;
+
+pub use crate::export::export_onnx;
 
 /// The version of the safetensors files that we write.
 const FORMAT_VERSION: u64 = 2;

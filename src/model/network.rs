@@ -1,10 +1,10 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use super::architecture::Features;
 use super::{Architecture, Description, Origin, TensorReader, download};
 use crate::error::{Result, invalid};
-use crate::nn::{Dropout, Layer, Linear, Module, Sequential, Visitor};
-use crate::tape::Detail;
+use crate::nn::{Dropout, Layer, Linear, Module, Sequential, Visitor, is_under};
 use crate::text::composed;
 use crate::{Runtime, Tensor, Var};
 
@@ -14,19 +14,31 @@ pub struct Network {
     architecture: Architecture,
     features: Sequential,
     feature_count: usize,
+    /// The last output at each stride, after the place of its layer among the features.
+    maps: Vec<(usize, FeatureMap)>,
     classifier: Sequential,
 }
 
+/// The last output of a [`Network`] at one stride.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FeatureMap {
+    /// The block that gives it, or `stem`.
+    pub after: String,
+    /// The input's pixels along a side, for each of its own.
+    pub stride: usize,
+    /// Its channels.
+    pub channels: usize,
+}
+
 impl Network {
-    pub(super) fn new(
-        architecture: Architecture,
-        features: Sequential,
-        feature_count: usize,
-        dropout: f32,
-    ) -> Self {
+    pub(super) fn new(architecture: Architecture, features: Features, dropout: f32) -> Self {
+        let Features { layers: features, count: feature_count, maps } = features;
+        let maps =
+            maps.chunk_by(|a, b| a.1.stride == b.1.stride).flat_map(<[_]>::last).cloned().collect();
         let linear = Linear::new(feature_count, architecture.classes());
         let classifier = Sequential::new().then(Dropout(dropout)).named("classifier", linear);
-        Self { architecture, features, feature_count, classifier }
+        Self { architecture, features, feature_count, maps, classifier }
     }
 
     /// What it was built from.
@@ -44,6 +56,23 @@ impl Network {
         self.feature_count
     }
 
+    /// What [`Self::forward_maps`] gives, finest first.
+    pub fn feature_maps(&self) -> Vec<FeatureMap> {
+        self.maps.iter().map(|(_, map)| map.clone()).collect()
+    }
+
+    /// The last output at each stride, for a head of your own. The network's own head does not run.
+    pub fn forward_maps(&self, mut input: Var) -> Result<Vec<Var>> {
+        let (mut outputs, mut next) = (Vec::new(), 0);
+        for &(last, _) in &self.maps {
+            input = (next..=last)
+                .try_fold(input, |value, place| self.features[place].forward(value))?;
+            outputs.push(input.clone());
+            next = last + 1;
+        }
+        Ok(outputs)
+    }
+
     /// The rest: dropout and the last linear layer.
     pub fn classifier(&self) -> &Sequential {
         &self.classifier
@@ -54,14 +83,8 @@ impl Network {
         let runtime = Runtime::shapes_only();
         let (tape, shape) = (runtime.infer(), self.architecture.preprocessing().batch_shape(1));
         self.forward(tape.placeholder(&shape)?)?;
-        let macs = tape.graph().into_iter().map(|step| match step.detail {
-            // A pool has a window too, and no filter.
-            Detail::Window(geometry) if step.inputs.len() > 1 => {
-                geometry.output_pixels() as u64 * geometry.filter_len() as u64
-            }
-            _ => 0,
-        });
-        Ok(macs.sum())
+        let graph = tape.graph();
+        Ok(graph.nodes.iter().map(|node| graph.multiply_adds(node)).sum())
     }
 
     /// [Downloads](download) the architecture's pretrained weights, and [starts from](Self::start_from)
@@ -75,6 +98,7 @@ impl Network {
 
     /// As [`load_weights`](super::load_weights), except that a classifier for another number of
     /// classes is left in the file, and `runtime` initialises ours. It returns whether that happened.
+    /// A network that is [cut](Architecture::cut_after) leaves the later layers and their classifier too.
     pub fn start_from(&self, runtime: &Runtime, path: impl AsRef<Path>) -> Result<bool> {
         let (path, mut reader) = (path.as_ref(), TensorReader::open(path.as_ref())?);
         let described = Origin::File(path).description()?.and_then(|it| it.architecture);
@@ -88,12 +112,24 @@ impl Network {
                 own.0, own.1
             )));
         }
-        let is_replaced =
-            self.stored_classes(&reader).is_some_and(|it| it != self.architecture.classes());
+        let is_cut_off = |name: &str| self.is_cut_off(name);
+        let is_replaced = reader.names().iter().any(|name| is_cut_off(name))
+            || self.stored_classes(&reader).is_some_and(|it| it != self.architecture.classes());
         let replaced = if is_replaced { self.classifier.parameters() } else { Vec::new() };
-        reader.load_except("", self, &replaced)?;
+        reader.load_except("", self, |name| {
+            is_cut_off(name) || (is_replaced && is_under(name, "classifier"))
+        })?;
         runtime.fill(replaced)?;
         Ok(is_replaced)
+    }
+
+    /// Whether a tensor of this name would belong to a block or a head that has been cut off.
+    fn is_cut_off(&self, name: &str) -> bool {
+        let is_late =
+            ["blocks", "conv_head", "bn2", "norm_head"].iter().any(|path| is_under(name, path));
+        self.architecture.last_block().is_some()
+            && is_late
+            && !self.features.names().any(|layer| is_under(name, layer))
     }
 
     /// The outputs of the file's classifier, if that takes our features.
@@ -118,7 +154,7 @@ impl Network {
         let places: Vec<Option<usize>> =
             classes.iter().map(|name| places.get(&composed(name)).copied()).collect();
         let kept = places.iter().flatten().count();
-        if kept == 0 {
+        if kept == 0 || reader.names().iter().any(|name| self.is_cut_off(name)) {
             return Ok(0);
         }
         let stored = Linear::new(self.feature_count, saved.len()).parameters();

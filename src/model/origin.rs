@@ -159,7 +159,7 @@ fn timm_architecture(name: &str) -> Result<Architecture> {
     let ported = name.strip_prefix("tf_");
     let (family, width) = family_and_width(ported.unwrap_or(name));
     let mut architecture = Architecture::built_in()
-        .find(|model| family_and_width(model.name()).0 == family)
+        .find(|model| family_and_width(model.name()) == (family, 1.0))
         .ok_or_else(|| {
             invalid!("its architecture is {name:?}, which `mobigrad models` does not list")
         })?;

@@ -68,7 +68,7 @@ impl<'a> TensorReader<'a> {
     /// Fails if the file has a checksum of its tensors, and they have another.
     fn verify(&mut self) -> Result<()> {
         let Some(stored) = self.unverified.clone() else { return Ok(()) };
-        if stored != self.tensors_checksum().map_err(|cause| self.fault(cause))? {
+        if stored != self.tensors_checksum().map_err(|cause| self.failure(cause))? {
             return Err(self.fault("is damaged: its tensors do not match their checksum"));
         }
         self.unverified = None;
@@ -103,8 +103,8 @@ impl<'a> TensorReader<'a> {
             return Ok(None);
         }
         self.verify()?;
-        let mut bytes = vec![0; self.seek_to(name).map_err(|cause| self.fault(cause))?];
-        self.stream.read_exact(&mut bytes).map_err(|cause| self.fault(cause))?;
+        let mut bytes = vec![0; self.seek_to(name).map_err(|cause| self.failure(cause))?];
+        self.stream.read_exact(&mut bytes).map_err(|cause| self.failure(cause))?;
         Ok(Some(bytes))
     }
 
@@ -113,10 +113,23 @@ impl<'a> TensorReader<'a> {
         self.path.as_ref().map_or_else(|| invalid!("{cause}"), |path| Error::file(path, &cause))
     }
 
+    /// The same for a `source` that is worth keeping.
+    pub fn failure(&self, source: impl std::error::Error + Send + Sync + 'static) -> Error {
+        match &self.path {
+            Some(path) => Error::in_file(path, source),
+            None => invalid!("{source}"),
+        }
+    }
+
     /// What was stored under `key`, if anything.
     pub fn metadata<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let value = self.metadata.get(key).map(T::deserialize).transpose();
         value.map_err(|cause| self.fault(format_args!("{key} in the metadata: {cause}")))
+    }
+
+    /// Those of its tensors, in the order of the file.
+    pub fn names(&self) -> Vec<String> {
+        self.header.offset_keys()
     }
 
     /// The shape in the file of the tensor called `name`, if there is one.
@@ -127,22 +140,22 @@ impl<'a> TensorReader<'a> {
     /// Names the parameters of `module`, and gives them the tensors whose names start with `prefix`.
     /// The two sets must match. On an error no parameter changes.
     pub fn load(&mut self, prefix: &str, module: &(impl Module + ?Sized)) -> Result<()> {
-        self.load_except(prefix, module, &[])
+        self.load_except(prefix, module, |_| false)
     }
 
-    /// As [`Self::load`], passing over the tensors of the `skipped` parameters.
+    /// As [`Self::load`], passing over the tensors and parameters whose names are skipped.
     pub fn load_except(
         &mut self,
         prefix: &str,
         module: &(impl Module + ?Sized),
-        skipped: &[Parameter],
+        is_skipped: impl Fn(&str) -> bool,
     ) -> Result<()> {
         let mut wanted = module.named_parameters();
         wanted.iter_mut().for_each(|(name, _)| name.insert_str(0, prefix));
         let known: HashSet<_> = wanted.iter().map(|(name, _)| name).collect();
-        let mut extra = self.header.offset_keys();
-        extra.retain(|name| name.starts_with(prefix) && !known.contains(name));
-        wanted.retain(|(_, parameter)| skipped.iter().all(|other| other.id() != parameter.id()));
+        let mut extra = self.names();
+        extra.retain(|name| name.starts_with(prefix) && !known.contains(name) && !is_skipped(name));
+        wanted.retain(|(name, _)| !is_skipped(name));
 
         let misfits = wanted.iter().filter_map(|(name, parameter)| self.misfit(name, parameter));
         let extra = extra.iter().map(|name| format!("{name} is not in the model"));
@@ -153,7 +166,7 @@ impl<'a> TensorReader<'a> {
         }
 
         let bytes = wanted.iter().map(|(_, parameter)| 4 * parameter.len() as u64).sum();
-        crate::budget::check(bytes, "the model").map_err(|cause| self.fault(cause))?;
+        crate::budget::check(bytes, "the model").map_err(|cause| self.failure(cause))?;
         let values = wanted.iter().map(|(name, parameter)| self.tensor(name, parameter));
         let values = values.collect::<Result<Vec<_>>>()?;
         name_parameters(module);
@@ -169,12 +182,13 @@ impl<'a> TensorReader<'a> {
         let mut values = Tensor::from_pool(&self.pool, like.shape())?;
         let mut scratch = Buffer::try_scratch(values.len())?;
         let stored = &mut scratch[..values.len()];
-        self.read_floats(name, stored).map_err(|cause| self.fault(cause))?;
+        self.read_floats(name, stored).map_err(|cause| self.failure(cause))?;
         Arrangement::of(like).to_memory(Simd::detect()?, stored, values.as_mut_slice());
         Ok(values)
     }
 
-    fn misfit(&self, name: &str, like: &Parameter) -> Option<String> {
+    /// Why the tensor called `name` cannot be the values of `like`, if it cannot.
+    pub fn misfit(&self, name: &str, like: &Parameter) -> Option<String> {
         let Some(info) = self.header.info(name) else { return Some(format!("{name} is missing")) };
         let (shape, dtype, needed) = (&info.shape, info.dtype, Arrangement::of(like).file_shape);
         let is_readable = matches!(dtype, Dtype::F64 | Dtype::F32 | Dtype::F16 | Dtype::BF16)

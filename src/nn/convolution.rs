@@ -1,28 +1,43 @@
 use super::Layer;
 use crate::error::Result;
 use crate::geometry::{Padding, Pair, Window, window_setters};
-use crate::tape::FileLayout;
+use crate::parameter::FileLayout;
 use crate::{Init, Parameter, Role, Var, module};
 
 /// A dense convolution. It starts with stride 1, [`Padding::Centered`] and no bias.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Conv2d {
-    /// `[rows, columns, in, out]`.
+    /// `[rows, columns, in / groups, out]`.
     pub weight: Parameter,
     /// One value for each output channel.
     pub bias: Option<Parameter>,
     window: Window,
+    inputs: usize,
+    groups: usize,
 }
 
 impl Conv2d {
     /// `kernel` is one number, or `[rows, columns]`.
     pub fn new(inputs: usize, outputs: usize, kernel: impl Into<Pair>) -> Self {
         let window = Window::new(kernel).padding(Padding::Centered);
-        Self { weight: filter(window, inputs, outputs, FileLayout::Dense), bias: None, window }
+        Self {
+            weight: filter(window, inputs, outputs, FileLayout::Dense),
+            bias: None,
+            window,
+            inputs,
+            groups: 1,
+        }
     }
 
     window_setters!(window; dilation);
+
+    /// Makes it a [grouped](Var::grouped_conv2d) convolution.
+    pub fn groups(self, groups: usize) -> Self {
+        let (inputs, outputs) = (self.inputs.div_ceil(groups.max(1)), self.weight.shape()[3]);
+        let weight = filter(self.window, inputs, outputs, FileLayout::Dense);
+        Self { bias: self.bias.map(|_| bias_for(&weight)), weight, groups, ..self }
+    }
 
     /// Adds a bias.
     pub fn bias(self) -> Self {
@@ -63,6 +78,38 @@ impl DepthwiseConv2d {
     }
 }
 
+/// A [transposed](Var::conv_transpose2d) convolution. It starts with stride 1, no bias, and
+/// [`Padding::Same`], with which each side grows by the stride.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ConvTranspose2d {
+    /// `[rows, columns, out, in]`.
+    pub weight: Parameter,
+    /// One value for each output channel.
+    pub bias: Option<Parameter>,
+    window: Window,
+}
+
+impl ConvTranspose2d {
+    /// `kernel` is one number, or `[rows, columns]`.
+    pub fn new(inputs: usize, outputs: usize, kernel: impl Into<Pair>) -> Self {
+        let window = Window::new(kernel).padding(Padding::Same);
+        Self { weight: filter(window, outputs, inputs, FileLayout::Dense), bias: None, window }
+    }
+
+    window_setters!(window; dilation);
+
+    /// Adds a bias.
+    pub fn bias(self) -> Self {
+        let (shape, [fan_in, _]) =
+            (self.weight.shape(), fans(self.weight.shape(), FileLayout::Dense));
+        Self {
+            bias: Some(Parameter::new(&shape[2..3], Role::Bias, Init::for_fan_in(fan_in))),
+            ..self
+        }
+    }
+}
+
 /// The inputs of each output channel, and the number of those channels.
 fn fans(shape: &[usize], layout: FileLayout) -> [usize; 2] {
     let (inputs, outputs) =
@@ -95,12 +142,16 @@ pub(super) fn on_tape(
 }
 
 module!(Conv2d { weight, bias });
+module!(ConvTranspose2d { weight, bias });
 module!(DepthwiseConv2d { weight, bias });
 
 impl Layer for Conv2d {
     fn forward(&self, input: Var) -> Result<Var> {
         let (filter, bias) = on_tape(&input, &self.weight, &self.bias)?;
-        input.conv2d(&filter, bias.as_ref(), self.window)
+        match self.groups {
+            1 => input.conv2d(&filter, bias.as_ref(), self.window),
+            groups => input.grouped_conv2d(&filter, bias.as_ref(), groups, self.window),
+        }
     }
 }
 
@@ -108,5 +159,12 @@ impl Layer for DepthwiseConv2d {
     fn forward(&self, input: Var) -> Result<Var> {
         let (filter, bias) = on_tape(&input, &self.weight, &self.bias)?;
         input.depthwise_conv2d(&filter, bias.as_ref(), self.window)
+    }
+}
+
+impl Layer for ConvTranspose2d {
+    fn forward(&self, input: Var) -> Result<Var> {
+        let (filter, bias) = on_tape(&input, &self.weight, &self.bias)?;
+        input.conv_transpose2d(&filter, bias.as_ref(), self.window)
     }
 }

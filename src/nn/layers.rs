@@ -1,12 +1,11 @@
-//! The layers that each wrap one op, apart from the convolutions.
+//! The layers that each wrap one op, apart from the convolutions and the norms.
 
 use super::convolution::{bias_for, on_tape, weight};
-use super::{Activation, Layer, Module, Visitor};
+use super::{Activation, Layer};
 use crate::error::Result;
 use crate::geometry::{Pair, Window, window_setters};
-use crate::ops::RunningStatistics;
-use crate::tape::FileLayout;
-use crate::{Init, Parameter, Role, Var, module};
+use crate::parameter::FileLayout;
+use crate::{Parameter, Var, module};
 
 /// A matrix product over the last axis, with a bias.
 #[derive(Clone, Debug)]
@@ -37,49 +36,6 @@ impl Layer for Linear {
     fn forward(&self, input: Var) -> Result<Var> {
         let (matrix, bias) = on_tape(&input, &self.weight, &self.bias)?;
         input.linear(&matrix, bias.as_ref())
-    }
-}
-
-/// [Batch norm](Var::batch_norm) over the last axis.
-#[derive(Clone, Debug)]
-pub struct BatchNorm {
-    /// The scale.
-    pub weight: Parameter,
-    /// The shift.
-    pub bias: Parameter,
-    /// The running statistics, with the momentum and epsilon.
-    pub statistics: RunningStatistics,
-}
-
-impl BatchNorm {
-    /// A norm with PyTorch's defaults.
-    pub fn new(channels: usize) -> Self {
-        let [weight, bias] =
-            [1.0, 0.0].map(|value| Parameter::new(&[channels], Role::Bias, Init::Constant(value)));
-        Self { weight, bias, statistics: RunningStatistics::new(channels) }
-    }
-
-    /// Sets what is added to the variance.
-    #[must_use]
-    pub fn epsilon(mut self, epsilon: f32) -> Self {
-        self.statistics.epsilon = epsilon;
-        self
-    }
-}
-
-impl Module for BatchNorm {
-    fn visit(&self, visitor: &mut Visitor) {
-        visitor.child("weight", &self.weight);
-        visitor.child("bias", &self.bias);
-        self.statistics.visit(visitor);
-    }
-}
-
-impl Layer for BatchNorm {
-    fn forward(&self, input: Var) -> Result<Var> {
-        let (scale, shift) =
-            (input.tape().parameter(&self.weight)?, input.tape().parameter(&self.bias)?);
-        input.batch_norm(&scale, &shift, &self.statistics)
     }
 }
 
@@ -142,6 +98,49 @@ pub struct Dropout(pub f32);
 #[derive(Clone, Copy, Debug)]
 pub struct StochasticDepth(pub f32);
 
+/// [`Var::gelu`].
+#[derive(Clone, Copy, Debug)]
+pub struct Gelu;
+
+/// [`Var::leaky_relu`] with this slope.
+#[derive(Clone, Copy, Debug)]
+pub struct LeakyRelu(pub f32);
+
+/// [`Var::tanh`].
+#[derive(Clone, Copy, Debug)]
+pub struct Tanh;
+
+/// [`Var::softmax`].
+#[derive(Clone, Copy, Debug)]
+pub struct Softmax;
+
+/// [`Var::channel_shuffle`] of this many groups.
+#[derive(Clone, Copy, Debug)]
+pub struct ChannelShuffle(pub usize);
+
+/// Makes each side of an image this many times as long.
+#[derive(Clone, Copy, Debug)]
+pub enum Upsample {
+    /// By [`Var::resize_nearest`].
+    Nearest(usize),
+    /// By [`Var::resize_bilinear`].
+    Bilinear(usize),
+}
+
+without_parameters!(Gelu, |_, input| input.gelu());
+without_parameters!(LeakyRelu, |&LeakyRelu(slope), input| input.leaky_relu(slope));
+without_parameters!(Tanh, |_, input| input.tanh());
+without_parameters!(Softmax, |_, input| input.softmax());
+without_parameters!(ChannelShuffle, |&ChannelShuffle(groups), input| input.channel_shuffle(groups));
+without_parameters!(Upsample, |&layer, input| {
+    let (Upsample::Nearest(factor) | Upsample::Bilinear(factor)) = layer;
+    let size =
+        [1, 2].map(|axis| input.shape().get(axis).map_or(1, |side| side.saturating_mul(factor)));
+    match layer {
+        Upsample::Nearest(_) => input.resize_nearest(size),
+        Upsample::Bilinear(_) => input.resize_bilinear(size),
+    }
+});
 without_parameters!(Activation, |&activation, input| input.activate(activation));
 without_parameters!(GlobalAvgPool, |_, input| input.global_avg_pool());
 without_parameters!(Flatten, |_, input| input.flatten());

@@ -6,19 +6,21 @@ mod blocks;
 mod convolution;
 mod layers;
 mod module;
+mod norms;
 mod sequential;
 
 pub use blocks::{
     Block, DepthwiseSeparable, FusedInvertedResidual, InvertedResidual, SqueezeExcite,
     UniversalInvertedBottleneck,
 };
-pub use convolution::{Conv2d, DepthwiseConv2d};
+pub use convolution::{Conv2d, ConvTranspose2d, DepthwiseConv2d};
 pub use layers::{
-    AvgPool2d, BatchNorm, Dropout, Flatten, GlobalAvgPool, Linear, MaxPool2d, Reshape,
-    StochasticDepth,
+    AvgPool2d, ChannelShuffle, Dropout, Flatten, Gelu, GlobalAvgPool, LeakyRelu, Linear, MaxPool2d,
+    Reshape, Softmax, StochasticDepth, Tanh, Upsample,
 };
-pub(crate) use module::name_parameters;
-pub use module::{Layer, Module, Visitor};
+pub use module::{Layer, Model, Module, Visitor};
+pub(crate) use module::{is_under, name_parameters};
+pub use norms::{BatchNorm, GroupNorm, LayerNorm};
 pub use sequential::Sequential;
 
 pub use crate::geometry::Padding;

@@ -32,9 +32,7 @@ pub trait Module {
     /// The parameters under `path`, such as `blocks.2`. They are a module too.
     fn select(&self, path: &str) -> Result<Vec<Parameter>> {
         let (selected, others): (Vec<_>, Vec<_>) =
-            self.named_parameters().into_iter().partition(|(name, _)| {
-                name.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-            });
+            self.named_parameters().into_iter().partition(|(name, _)| is_under(name, path));
         let mut roots: Vec<_> =
             others.iter().filter_map(|(name, _)| name.split('.').next()).collect();
         roots.dedup();
@@ -66,9 +64,30 @@ pub trait Module {
     }
 }
 
-/// A module with one input and one output, which is what [`Sequential`](super::Sequential) and the
-/// trainer take. A model with more of either has a `forward` method of its own.
-pub trait Layer: Module + Send + Sync {
+/// A module with one input and any outputs, which is what the trainer and export take. Every
+/// [`Layer`] is one.
+pub trait Model: Module + Send + Sync {
+    /// Runs the model's ops on the input's tape.
+    fn outputs(&self, input: Var) -> Result<Vec<Var>>;
+
+    /// What an exported file calls the outputs. With none, they are `output_0`, `output_1` and so on.
+    fn output_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+impl<T: Layer> Model for T {
+    fn outputs(&self, input: Var) -> Result<Vec<Var>> {
+        Ok(vec![self.forward(input)?])
+    }
+
+    fn output_names(&self) -> Vec<String> {
+        vec!["logits".to_owned()]
+    }
+}
+
+/// A [`Model`] with one output, which is what [`Sequential`](super::Sequential) takes.
+pub trait Layer: Model {
     /// Runs the layer's ops on the input's tape.
     fn forward(&self, input: Var) -> Result<Var>;
 }
@@ -169,6 +188,11 @@ macro_rules! pointers {
 }
 
 pointers!(Box<T>, std::sync::Arc<T>, &T);
+
+/// Whether `name` is `path`, or lies within it.
+pub(crate) fn is_under(name: &str, path: &str) -> bool {
+    name.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
 
 /// Each parameter under the first of its paths.
 fn distinct(module: &(impl Module + ?Sized)) -> impl Iterator<Item = (String, Parameter)> {

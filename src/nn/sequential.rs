@@ -1,12 +1,15 @@
-use super::{Layer, Module, Visitor};
-use crate::Var;
-use crate::error::Result;
+use std::ops::{Index, RangeBounds};
+use std::sync::Arc;
 
-/// Layers that run one after the other.
-#[derive(Default)]
+use super::{Layer, Module, Visitor, is_under};
+use crate::Var;
+use crate::error::{Result, invalid};
+
+/// Layers that run one after the other. A clone or a part shares their parameters.
+#[derive(Clone, Default)]
 #[must_use]
 pub struct Sequential {
-    layers: Vec<(String, Box<dyn Layer>)>,
+    layers: Vec<(String, Arc<dyn Layer>)>,
 }
 
 impl Sequential {
@@ -23,8 +26,56 @@ impl Sequential {
 
     /// Appends `layer` under `name`.
     pub fn named(mut self, name: &str, layer: impl Layer + 'static) -> Self {
-        self.layers.push((name.to_owned(), Box::new(layer)));
+        self.layers.push((name.to_owned(), Arc::new(layer)));
         self
+    }
+
+    /// The number of layers.
+    pub fn len(&self) -> usize {
+        self.layers.len()
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.layers.is_empty()
+    }
+
+    /// Each layer's name, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.layers.iter().map(|(name, _)| &**name)
+    }
+
+    /// The place of the last layer that is called `name`, or lies under it as `blocks.3.1` does under
+    /// `blocks.3`.
+    pub fn position(&self, name: &str) -> Result<usize> {
+        self.layers.iter().rposition(|(own, _)| is_under(own, name)).ok_or_else(|| {
+            let names: Vec<_> = self.names().filter(|name| !name.is_empty()).collect();
+            invalid!("no layer is called {name:?}, only {}", names.join(", "))
+        })
+    }
+
+    /// The layers at these places, under the same names.
+    pub fn slice(&self, places: impl RangeBounds<usize>) -> Result<Self> {
+        let bounds = (places.start_bound().cloned(), places.end_bound().cloned());
+        let layers = self
+            .layers
+            .get(bounds)
+            .ok_or_else(|| invalid!("the range is not within the {} layers", self.len()))?;
+        Ok(Self { layers: layers.to_vec() })
+    }
+
+    /// The layers up to the one at that [`position`](Self::position), and those after it.
+    pub fn split_after(&self, name: &str) -> Result<[Self; 2]> {
+        let last = self.position(name)?;
+        Ok([self.slice(..=last)?, self.slice(last + 1..)?])
+    }
+}
+
+impl Index<usize> for Sequential {
+    type Output = dyn Layer;
+
+    fn index(&self, place: usize) -> &Self::Output {
+        &*self.layers[place].1
     }
 }
 

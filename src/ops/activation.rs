@@ -1,27 +1,17 @@
-use super::unit::FusedConv;
-use crate::Var;
+use super::function::signature;
+use super::{Call, Function};
 use crate::error::Result;
+use crate::graph::Op;
 use crate::kernels::Activation;
-use crate::tape::{Described, Detail, LaunchCost, Pass};
+use crate::{Var, fusion};
 
-impl Activation {
-    /// Its name in the ledger, and its FLOPs an element, forward and backward.
-    fn account(self) -> Option<(&'static str, u64, u64)> {
-        match self {
-            Self::Identity => None,
-            Self::Relu => Some(("relu", 1, 1)),
-            Self::Relu6 => Some(("relu6", 2, 2)),
-            Self::HardSigmoid => Some(("hard_sigmoid", 4, 3)),
-            Self::HardSwish => Some(("hard_swish", 5, 5)),
-            Self::Sigmoid => Some(("sigmoid", 3, 3)),
-            Self::Silu => Some(("silu", 3, 8)),
-        }
-    }
+struct Activate(&'static str, Activation);
 
-    /// Adds one of its passes over `len` elements to `job`.
-    pub(super) fn join(self, job: LaunchCost, pass: Pass, len: usize) -> LaunchCost {
-        let Some((op, forward, backward)) = self.account() else { return job };
-        job.with(op, pass, len as u64 * if pass == Pass::Forward { forward } else { backward })
+impl Function for Activate {
+    signature!(self, self.0, Op::Activation(self.1), |inputs| Ok(inputs[0].to_vec()));
+
+    fn forward(self, call: Call) -> Result<Var> {
+        fusion::conv::activate(call, self.1)
     }
 }
 
@@ -37,10 +27,8 @@ macro_rules! shorthands {
 impl Var {
     /// Applies `activation` to each element.
     pub fn activate(self, activation: Activation) -> Result<Var> {
-        let Some((op, ..)) = activation.account() else { return Ok(self) };
-        let (mut unit, _) = FusedConv::extending(&self, |_| true)?;
-        unit.activation = activation;
-        self.tape().defer(self.site().clone(), unit).described(op, [&self], || Detail::None)
+        let Some((name, ..)) = activation.account() else { return Ok(self) };
+        Var::apply(Activate(name, activation), &[self])
     }
 
     shorthands!(relu Relu, relu6 Relu6, hard_sigmoid HardSigmoid, hard_swish HardSwish, sigmoid Sigmoid, silu Silu);

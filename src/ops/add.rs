@@ -1,67 +1,81 @@
-use super::broadcast::{Spread, common_shape};
-use super::operator;
-use super::unit::FusedConv;
+use super::broadcast::{Repeated, common_shape};
+use super::function::signature;
+use super::{Call, Function, operator};
 use crate::error::Result;
+use crate::graph::{Binary, Op};
 use crate::kernels::Simd;
 use crate::kernels::elementwise::{self, Join, Operands};
+use crate::kernels::flat::Axes;
 use crate::kernels::fusion::{Sink, Source};
-use crate::tape::{Described, Detail, LaunchCost, Pass};
-use crate::{Var, cost};
+use crate::{Var, cost, fusion};
 
 operator!(Add, add, add);
 operator!(Sub, sub, subtract);
 
 fn subtract(a: Var, b: Var) -> Result<Var> {
-    if a.shape() != b.shape() {
-        return add(a, b.scale(-1.0)?);
-    }
-    a.blame("subtract", a.shares_tape_with(&b))?;
-    let (tape, site, (first, a_node), (second, b_node)) =
-        (a.tape(), a.site().clone(), a.plain()?, b.plain()?);
-    let len = site.len();
-    let job =
-        move |pass, tensors| LaunchCost::new("subtract", pass, cost::elementwise(len, 1, tensors));
-    let difference = tape.compute(&site, job(Pass::Forward, 3), |simd, to| {
-        elementwise::map(simd, to, [first.as_slice(), second.as_slice()], |[a, b]| a - b);
-    })?;
-    tape.record(site, difference, &[a_node, b_node], move |gradient, sweep| {
-        let gradient = sweep.plain(gradient)?;
-        sweep.compute(1, job(Pass::Backward, 2), |simd, to| {
-            elementwise::scale(simd, gradient.as_slice(), -1.0, to);
-        })?;
-        sweep.add(0, gradient.into())
-    })
-    .described("subtract", [&a, &b], || Detail::None)
+    if a.shape() == b.shape() { Var::apply(Subtract, &[a, b]) } else { add(a, b.scale(-1.0)?) }
 }
 
 fn add(a: Var, b: Var) -> Result<Var> {
     let shape = a.blame("add", common_shape(&a, &b))?;
-    if Spread::is_needed(&a, &b, &shape) {
-        return Spread::new(a, b, &shape)?.add();
+    let Repeated { operands, axes, .. } = Repeated::new(a, b, &shape)?;
+    Var::apply(Add(axes), &operands)
+}
+
+struct Subtract;
+
+impl Function for Subtract {
+    signature!(self, "subtract", Op::Binary(Binary::Subtract), |inputs| Ok(inputs[0].to_vec()));
+
+    fn forward(self, call: Call) -> Result<Var> {
+        let (a, b) = (call.input(0)?, call.input(1)?);
+        let len = a.len();
+        let difference = call.compute(cost::elementwise(len, 1, 3), |simd, to| {
+            elementwise::map(simd, to, [a.as_slice(), b.as_slice()], |[a, b]| a - b);
+        })?;
+        call.record(difference, move |back| {
+            let gradient = back.output_gradient()?;
+            back.compute(1, cost::elementwise(len, 1, 2), |simd, to| {
+                elementwise::scale(simd, gradient.as_slice(), -1.0, to);
+            })?;
+            back.pass_on(0, gradient)
+        })
     }
-    let (a, b) = (a.reshape(&shape)?, b.reshape(&shape)?);
-    for (branch, residual) in [(&a, &b), (&b, &a)] {
-        let accepts =
-            |unit: &FusedConv| unit.folds() && unit.ends_linear() && residual.is_constant();
-        if let Some(mut unit) = branch.take_deferred(accepts) {
-            unit.residual = Some(residual.operand()?);
-            return branch.tape().defer(branch.site().clone(), unit).described(
-                "add",
-                [&a, &b],
-                || Detail::None,
-            );
+}
+
+/// With axes, the second input is repeated along the middle one.
+struct Add(Option<Axes>);
+
+impl Function for Add {
+    signature!(self, "add", Op::Binary(Binary::Add), |inputs| Ok(inputs[0].to_vec()));
+
+    fn forward(self, call: Call) -> Result<Var> {
+        if let Some(axes) = self.0 {
+            let (a, b) = (call.input(0)?, call.input(1)?);
+            let sum = call.compute(Repeated::cost(axes, 1), |simd, to| {
+                axes.add(simd, a.as_slice(), b.as_slice(), to);
+            })?;
+            return call.record(sum, move |back| {
+                let gradient = back.output_gradient()?;
+                back.compute(1, axes.cost(), |simd, to| {
+                    axes.sum(simd, gradient.as_slice(), 1.0, to)
+                })?;
+                back.pass_on(0, gradient)
+            });
         }
+        if let Some(sum) = fusion::conv::add_residual(&call)? {
+            return Ok(sum);
+        }
+        let (a, b) = (call.inputs[0].lazy()?, call.inputs[1].lazy()?);
+        let sum = call.compute(cost::elementwise(call.site.len(), 1, 3), |simd, to| {
+            join(simd, a.source(), Join::Add, b.source(), to)
+        })?;
+        call.record(sum, |back| {
+            let gradient = back.lazy_gradient();
+            back.add(0, gradient.clone())?;
+            back.add(1, gradient)
+        })
     }
-    let (tape, site, first, second) = (a.tape(), a.site().clone(), a.operand()?, b.operand()?);
-    let job = LaunchCost::new("add", Pass::Forward, cost::elementwise(site.len(), 1, 3));
-    let sum = tape.compute(&site, job, |simd, to| {
-        join(simd, first.value.source(), Join::Add, second.value.source(), to)
-    })?;
-    tape.record(site, sum, &[first.node, second.node], |gradient, sweep| {
-        sweep.add(0, gradient.clone())?;
-        sweep.add(1, gradient)
-    })
-    .described("add", [&a, &b], || Detail::None)
 }
 
 /// Plain operands are taken as flat, so that few channels do not leave lanes idle.

@@ -1,150 +1,102 @@
-//! NumPy's broadcasting. A sum or a product reads a repeated operand in place.
+//! NumPy's broadcasting. An op on two operands reads a repeated one in place.
 
+use super::function::signature;
+use super::{Call, Function};
+use crate::Var;
+use crate::cost::{self, Cost};
 use crate::error::{Result, ensure};
 use crate::geometry::element_count;
-use crate::kernels::Simd;
+use crate::graph::Op;
 use crate::kernels::flat::Axes;
-use crate::tape::{Backward, Described, Detail, LaunchCost, Pass};
-use crate::{Tensor, Var, cost};
 
-/// The shape that both broadcast to, by NumPy's rule.
+/// The shape that both broadcast to.
 pub(super) fn common_shape(a: &Var, b: &Var) -> Result<Vec<usize>> {
     a.shares_tape_with(b)?;
-    let rank = a.shape().len().max(b.shape().len());
-    let sizes = padded(a.shape(), rank).into_iter().zip(padded(b.shape(), rank));
-    sizes
-        .map(|(first, second)| {
-            let (a, b) = (a.shape(), b.shape());
-            ensure!(
-                first == second || first == 1 || second == 1,
-                "shapes {a:?} and {b:?} do not broadcast"
-            );
-            Ok(if first == 1 { second } else { first })
-        })
-        .collect()
+    broadcast_shapes(a.shape(), b.shape())
+}
+
+pub(super) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+    let rank = a.len().max(b.len());
+    let sizes = padded(a, rank).into_iter().zip(padded(b, rank)).map(|(first, second)| {
+        ensure!(
+            first == second || first == 1 || second == 1,
+            "shapes {a:?} and {b:?} do not broadcast"
+        );
+        Ok(if first == 1 { second } else { first })
+    });
+    let shape = sizes.collect::<Result<Vec<_>>>()?;
+    element_count(&shape).map(|_| shape)
 }
 
 fn padded(shape: &[usize], rank: usize) -> Vec<usize> {
     [&vec![1; rank - shape.len()], shape].concat()
 }
 
-/// Two operands, of which the second still has to be repeated along the middle of the axes.
-pub(super) struct Spread {
-    full: Var,
-    short: Var,
-    axes: Axes,
+/// Two operands, of which the first has the output's shape.
+pub(super) struct Repeated {
+    pub operands: [Var; 2],
+    /// If the second has not, it is still to be repeated along the middle of these.
+    pub axes: Option<Axes>,
+    pub is_swapped: bool,
 }
 
-impl Spread {
-    /// Whether either has to be repeated to get `shape`, which both broadcast to.
-    pub fn is_needed(a: &Var, b: &Var, shape: &[usize]) -> bool {
-        [a, b].iter().any(|var| var.shape() != shape && padded(var.shape(), shape.len()) != shape)
-    }
-
-    /// The order of `a` and `b` is not kept.
+impl Repeated {
+    /// Both broadcast to `shape`.
     pub fn new(a: Var, b: Var, shape: &[usize]) -> Result<Self> {
-        element_count(shape)?;
-        let (full, short) = if padded(b.shape(), shape.len()) == shape { (b, a) } else { (a, b) };
+        let is_full = |var: &Var| var.shape() == shape || padded(var.shape(), shape.len()) == shape;
+        if is_full(&a) && is_full(&b) {
+            let operands = [a.reshape(shape)?, b.reshape(shape)?];
+            return Ok(Self { operands, axes: None, is_swapped: false });
+        }
+        let is_swapped = is_full(&b);
+        let (full, short) = if is_swapped { (b, a) } else { (a, b) };
         let (given, mut kept) = (padded(short.shape(), shape.len()), shape.to_vec());
         let start = given.iter().zip(shape).take_while(|(given, size)| given == size).count();
         let end = start + given[start..].iter().take_while(|&&size| size == 1).count();
         kept[start..end].fill(1);
-        let (full, short) = (full.broadcast_to(shape)?, short.broadcast_to(&kept)?);
-        Ok(Self { full, short, axes: Axes::around(shape, start..end) })
+        let operands = [full.broadcast_to(shape)?, short.broadcast_to(&kept)?];
+        Ok(Self { operands, axes: Some(Axes::around(shape, start..end)), is_swapped })
     }
 
-    pub fn add(self) -> Result<Var> {
-        let axes = self.axes;
-        self.join("add", Axes::add, |_| {
-            move |gradient, sweep: &mut Backward| {
-                sum_back(axes, 1, &gradient, sweep)?;
-                sweep.add(0, gradient.into())
-            }
-        })
+    /// That of an op with these FLOPs for each output.
+    pub fn cost(axes: Axes, flops: usize) -> Cost {
+        cost::elementwise(axes.full_len(), flops, 2) + Cost::new(0, axes.short_len())
     }
-
-    pub fn multiply(self) -> Result<Var> {
-        let axes = self.axes;
-        let job = move |flops| {
-            LaunchCost::new(
-                "multiply",
-                Pass::Backward,
-                cost::elementwise(axes.full_len(), flops, 2),
-            )
-        };
-        self.join("multiply", Axes::multiply, |[full, short]| {
-            move |gradient: Tensor, sweep: &mut Backward| {
-                sweep.compute(1, job(2), |simd, to| {
-                    axes.sum_products(simd, [gradient.as_slice(), full.as_slice()], 1.0, to);
-                })?;
-                sweep.compute(0, job(1), |simd, to| {
-                    axes.multiply(simd, gradient.as_slice(), short.as_slice(), to);
-                })
-            }
-        })
-    }
-
-    /// `backward` makes the backward rule, which keeps what it needs of the two operands.
-    fn join<Rule: FnOnce(Tensor, &mut Backward) -> Result<()> + 'static>(
-        self,
-        op: &'static str,
-        forward: fn(Axes, Simd, &[f32], &[f32], &mut [f32]),
-        backward: impl FnOnce([Tensor; 2]) -> Rule,
-    ) -> Result<Var> {
-        let Self { full, short, axes } = self;
-        let (tape, site) = (full.tape(), full.site().clone());
-        let ((a, a_node), (b, b_node)) = (full.plain()?, short.plain()?);
-        let job =
-            LaunchCost::new(op, Pass::Forward, cost::elementwise(site.len(), 1, 2)).moving(b.len());
-        let output = tape
-            .compute(&site, job, |simd, to| forward(axes, simd, a.as_slice(), b.as_slice(), to))?;
-        let rule = backward([a, b]);
-        tape.record(site, output, &[a_node, b_node], |gradient, sweep| {
-            rule(sweep.plain(gradient)?, sweep)
-        })
-        .described(op, [&full, &short], || Detail::None)
-    }
-}
-
-/// Gives `input`, which was repeated, the sums of `gradient`.
-fn sum_back(axes: Axes, input: usize, gradient: &Tensor, sweep: &mut Backward) -> Result<()> {
-    sweep.compute(input, LaunchCost::new("broadcast", Pass::Backward, axes.cost()), |simd, to| {
-        axes.sum(simd, gradient.as_slice(), 1.0, to);
-    })
 }
 
 impl Var {
-    /// `shape` is one that this value broadcasts to.
+    /// `shape` is one that this value broadcasts to. Only an op that broadcasts may read the result.
     pub(super) fn broadcast_to(self, shape: &[usize]) -> Result<Var> {
         if self.shape() == shape {
             return Ok(self);
         }
-        element_count(shape)?;
-        let mut current = padded(self.shape(), shape.len());
+        let current = padded(self.shape(), shape.len());
         let mut var = self.reshape(&current)?;
-        for axis in (0..shape.len()).rev() {
-            if current[axis] != shape[axis] {
-                current[axis] = shape[axis];
-                var = var.repeat(Axes::around(&current, axis..axis + 1), &current)?;
-            }
+        for axis in (0..shape.len()).rev().filter(|&axis| current[axis] != shape[axis]) {
+            var = Var::apply(Repeat { axis, count: shape[axis] }, &[var])?;
         }
         Ok(var)
     }
+}
 
-    fn repeat(self, axes: Axes, shape: &[usize]) -> Result<Var> {
-        let ((input, node), site) = (self.plain()?, self.site().with_shape(shape));
-        let cost = cost::Cost { flops: 0, ..axes.cost() };
-        let output = self.tape().compute(
-            &site,
-            LaunchCost::new("broadcast", Pass::Forward, cost),
-            |simd, to| {
-                axes.repeat(simd, input.as_slice(), 1.0, to);
-            },
-        )?;
-        self.tape()
-            .record(site, output, &[node], move |gradient, sweep| {
-                sum_back(axes, 0, &sweep.plain(gradient)?, sweep)
-            })
-            .described("broadcast", [&self], || Detail::None)
+struct Repeat {
+    axis: usize,
+    count: usize,
+}
+
+impl Function for Repeat {
+    signature!(self, "broadcast", Op::Broadcast, |inputs| {
+        Ok([&inputs[0][..self.axis], &[self.count], &inputs[0][self.axis + 1..]].concat())
+    });
+
+    fn forward(self, call: Call) -> Result<Var> {
+        let (input, axes) = (call.input(0)?, Axes::around(call.shape(), self.axis..self.axis + 1));
+        let output = call.compute(Cost { flops: 0, ..axes.cost() }, |simd, to| {
+            axes.repeat(simd, input.as_slice(), 1.0, to);
+        })?;
+        call.record(output, move |back| {
+            let gradient = back.output_gradient()?;
+            back.compute(0, axes.cost(), |simd, to| axes.sum(simd, gradient.as_slice(), 1.0, to))
+        })
     }
 }

@@ -1,54 +1,69 @@
-use crate::error::{Result, ensure, invalid};
+use super::function::signature;
+use super::{Call, Function, check_axis};
+use crate::error::{Result, ensure};
+use crate::graph::Op;
 use crate::kernels::columns::{Columns, join};
-use crate::tape::{Described, Detail, LaunchCost, Pass};
-use crate::{Var, cost};
+use crate::{Tensor, Var, cost};
 
 impl Var {
     /// Joins `parts` along the last axis, which is the channels.
     pub fn concat(parts: &[Var]) -> Result<Var> {
-        let first = parts.first().ok_or_else(|| invalid!("concat: there is nothing to join"))?;
-        let leading = &first.shape()[..first.shape().len().saturating_sub(1)];
-        let width = |part: &Var| {
-            first.shares_tape_with(part)?;
-            let (a, b) = (first.shape(), part.shape());
-            ensure!(
-                b.split_last().is_some_and(|(_, b)| b == leading),
-                "shapes {a:?} and {b:?} must differ in their last axis only"
-            );
-            Ok(b[leading.len()])
+        Var::concat_along(
+            parts,
+            parts.first().map_or(0, |first| first.shape().len().saturating_sub(1)),
+        )
+    }
+
+    /// Joins `parts` along `axis`.
+    pub fn concat_along(parts: &[Var], axis: usize) -> Result<Var> {
+        ensure!(!parts.is_empty(), "concat: there is nothing to join");
+        Var::apply(Concat(axis), parts)
+    }
+}
+
+struct Concat(usize);
+
+impl Function for Concat {
+    signature!(self, "concat", Op::Concat { axis: self.0 }, |inputs| {
+        let (first, axis, mut shape) = (inputs[0], self.0, inputs[0].to_vec());
+        check_axis(first, axis)?;
+        let place = if axis + 1 == first.len() {
+            "their last axis".to_owned()
+        } else {
+            format!("axis {axis}")
         };
-        let widths: Vec<usize> = first.blame("concat", parts.iter().map(width).collect())?;
-        let (inputs, nodes): (Vec<_>, Vec<_>) =
-            parts.iter().map(Var::plain).collect::<Result<_>>()?;
-        let (total, rows) = (widths.iter().sum(), leading.iter().product::<usize>());
-        let site = first.site().with_shape(&[leading, &[total]].concat());
-        let job = move |pass, width| {
-            LaunchCost::new("concat", pass, cost::elementwise(rows * width, 0, 2))
-        };
-        let output = first.tape().compute(&site, job(Pass::Forward, total), |simd, to| {
-            let whole = inputs.iter().zip(&widths).map(|(input, &pitch)| Columns {
+        for other in &inputs[1..] {
+            let fits = other.len() == first.len()
+                && (0..first.len()).all(|at| at == axis || other[at] == first[at]);
+            ensure!(fits, "shapes {first:?} and {other:?} must differ in {place} only");
+            shape[axis] += other[axis];
+        }
+        Ok(shape)
+    });
+
+    fn forward(self, call: Call) -> Result<Var> {
+        let inputs: Vec<Tensor> = call.inputs.iter().map(Var::plain).collect::<Result<_>>()?;
+        let widths: Vec<usize> =
+            inputs.iter().map(|it| it.shape()[self.0..].iter().product()).collect();
+        let (total, rows) = (widths.iter().sum(), call.shape()[..self.0].iter().product::<usize>());
+        let cost = move |width| cost::elementwise(rows * width, 0, 2);
+        let output = call.compute(cost(total), |simd, to| {
+            let whole = (inputs.iter().zip(&widths)).map(|(input, &pitch)| Columns {
                 values: input.as_slice(),
                 pitch,
                 taken: 0..pitch,
             });
             join(simd, &whole.collect::<Vec<_>>(), to);
         })?;
-        first
-            .tape()
-            .record(site, output, &nodes, move |gradient, sweep| {
-                let (gradient, mut start) = (sweep.plain(gradient)?, 0);
-                widths.into_iter().enumerate().try_for_each(|(input, width)| {
-                    let taken = start..start + width;
-                    start = taken.end;
-                    sweep.compute(input, job(Pass::Backward, width), |simd, to| {
-                        join(
-                            simd,
-                            &[Columns { values: gradient.as_slice(), pitch: total, taken }],
-                            to,
-                        );
-                    })
+        call.record(output, move |back| {
+            let (gradient, mut start) = (back.output_gradient()?, 0);
+            widths.into_iter().enumerate().try_for_each(|(place, width)| {
+                let taken = start..start + width;
+                start = taken.end;
+                back.compute(place, cost(width), |simd, to| {
+                    join(simd, &[Columns { values: gradient.as_slice(), pitch: total, taken }], to);
                 })
             })
-            .described("concat", parts, || Detail::None)
+        })
     }
 }

@@ -1,150 +1,104 @@
-use super::unit::FusedConv;
+use super::function::signature;
+use super::{Call, Function, check_per_channel, image_shape};
 use crate::error::{Result, ensure, invalid};
 use crate::geometry::{Connectivity, Geometry, Window};
-use crate::kernels::fusion::PerChannel;
-use crate::tape::{Described, Detail, LaunchCost, Operand, Pass, Site};
-use crate::{Var, cost};
-
-/// The convolution of a [`FusedConv`].
-pub(super) struct Filter {
-    op: &'static str,
-    pub geometry: Geometry,
-    pub weights: Operand,
-    pub bias: Option<Operand>,
-}
-
-impl Filter {
-    pub fn weight_values(&self) -> &[f32] {
-        self.weights.value.buffer.as_slice()
-    }
-
-    pub fn bias_values(&self) -> Option<PerChannel> {
-        self.bias.as_ref().map(|bias| PerChannel::from_slice(bias.value.buffer.as_slice()))
-    }
-
-    pub fn forward_job(&self) -> LaunchCost {
-        let job = LaunchCost::new(self.op, Pass::Forward, cost::convolution(&self.geometry));
-        match self.bias {
-            Some(_) => job.with("bias", Pass::Forward, self.geometry.output_len() as u64),
-            None => job,
-        }
-    }
-
-    pub fn backward_job(&self, wants_input: bool, wants_filter: bool) -> LaunchCost {
-        let (geometry, mut job) = (&self.geometry, LaunchCost::default());
-        for (wanted, pass) in
-            [(wants_input, Pass::BackpropInput), (wants_filter, Pass::BackpropFilter)]
-        {
-            if wanted {
-                let flops = cost::convolution(geometry).flops;
-                job = job
-                    .with(self.op, pass, flops)
-                    .moving(geometry.input_len() + geometry.filter_len());
-            }
-        }
-        job.moving(geometry.output_len())
-    }
-}
+use crate::graph::Op;
+use crate::kernels::matmul::MatMul;
+use crate::{Var, fusion};
 
 impl Var {
     /// A dense convolution with a `[rows, columns, in, out]` filter, which sets the window's size.
     pub fn conv2d(self, filter: &Var, bias: Option<&Var>, window: Window) -> Result<Var> {
-        self.convolve_images(Connectivity::Dense, filter, bias, window)
+        let name = if matches!(filter.shape(), [1, 1, ..]) { "conv2d_1x1" } else { "conv2d" };
+        self.convolve(name, Connectivity::Dense, filter, bias, window)
     }
 
     /// A depthwise convolution with a `[rows, columns, channels, depth_multiplier]` filter, which
     /// sets the window's size.
     pub fn depthwise_conv2d(self, filter: &Var, bias: Option<&Var>, window: Window) -> Result<Var> {
-        self.convolve_images(Connectivity::Depthwise, filter, bias, window)
+        self.convolve("depthwise_conv2d", Connectivity::Depthwise, filter, bias, window)
     }
 
     /// The last axis times an `[in, out]` matrix.
     pub fn linear(self, matrix: &Var, bias: Option<&Var>) -> Result<Var> {
-        self.convolve("linear", matrix, bias, |input| {
-            let (&[inputs, outputs], Some((&features, leading))) =
-                (matrix.shape(), input.shape().split_last())
-            else {
-                let (input, matrix) = (input.shape(), matrix.shape());
-                return Err(invalid!(
-                    "cannot multiply {input:?} by {matrix:?}: they must be [.., in] and [in, out]"
-                ));
-            };
-            ensure!(
-                features == inputs,
-                "input has {features} features, the layer expects {inputs}"
-            );
-            let (input, filter) =
-                ([leading.iter().product(), 1, 1, features], [1, 1, inputs, outputs]);
-            let geometry =
-                Geometry::convolution(Connectivity::Dense, input, filter, Window::new(1))?;
-            Ok((geometry, [leading, &[outputs]].concat()))
-        })
+        self.apply_filter(Linear, matrix, bias)
     }
 
-    fn convolve_images(
+    fn convolve(
         self,
+        name: &'static str,
         connectivity: Connectivity,
         filter: &Var,
         bias: Option<&Var>,
         window: Window,
     ) -> Result<Var> {
-        let op = match (connectivity, filter.shape()) {
-            (Connectivity::Depthwise, _) => "depthwise_conv2d",
-            (Connectivity::Dense, [1, 1, ..]) => "conv2d_1x1",
-            (Connectivity::Dense, _) => "conv2d",
-        };
-        self.convolve(op, filter, bias, |input| {
-            let shape = filter.shape();
-            let shape = shape
-                .try_into()
-                .map_err(|_| invalid!("the filter has shape {shape:?}, and must have 4 axes"))?;
-            let geometry =
-                Geometry::convolution(connectivity, input.image_shape()?, shape, window)?;
-            Ok((geometry, geometry.output_shape().to_vec()))
-        })
-    }
-
-    /// `plan` gives the geometry and the output's shape.
-    fn convolve(
-        self,
-        op: &'static str,
-        weights: &Var,
-        bias: Option<&Var>,
-        plan: impl FnOnce(&Var) -> Result<(Geometry, Vec<usize>)>,
-    ) -> Result<Var> {
-        let layer = weights.site().layer.clone();
-        let planned = plan(&self).and_then(|(geometry, shape)| {
-            let weights = self.coefficients(weights)?;
-            let bias = bias
-                .map(|bias| self.per_channel("bias", bias, geometry.out_channels))
-                .transpose()?;
-            Ok((Filter { op, geometry, weights, bias }, shape))
+        let geometry = filter_shape(filter).and_then(|shape| {
+            Geometry::convolution(connectivity, image_shape(self.shape())?, shape, window)
         });
-        let (filter, shape) =
-            planned.map_err(|error| error.within(if layer.is_empty() { op } else { &layer }))?;
-        let geometry = filter.geometry;
-        let mut unit = FusedConv::convolving(&self)?;
-        unit.filter = Some(filter);
-        self.tape().defer(Site { layer, shape: shape.into() }, unit).described(
-            op,
-            [&self, weights].into_iter().chain(bias),
-            || Detail::Window(geometry),
-        )
+        self.apply_filter(Conv(name, Var::blame_layer(filter, name, geometry)?), filter, bias)
     }
 
-    /// `values`, which go with this input, with nothing pending.
-    fn coefficients(&self, values: &Var) -> Result<Operand> {
-        self.shares_tape_with(values)?;
-        Ok(Operand { value: values.plain()?.0.into(), ..values.operand()? })
+    pub(super) fn apply_filter(
+        self,
+        op: impl Function,
+        filter: &Var,
+        bias: Option<&Var>,
+    ) -> Result<Var> {
+        match bias {
+            Some(bias) => Var::apply(op, &[self, filter.clone(), bias.clone()]),
+            None => Var::apply(op, &[self, filter.clone()]),
+        }
     }
+}
 
-    /// As [`Self::coefficients`], for one value a channel.
-    pub(super) fn per_channel(&self, name: &str, values: &Var, channels: usize) -> Result<Operand> {
-        let shape = values.shape();
-        ensure!(
-            shape == [channels],
-            "there are {channels} channels, and the {name} has shape {shape:?}"
-        );
-        self.coefficients(values)
+pub(super) fn filter_shape(filter: &Var) -> Result<[usize; 4]> {
+    let shape = filter.shape();
+    shape.try_into().map_err(|_| invalid!("the filter has shape {shape:?}, and must have 4 axes"))
+}
+
+/// `output`, if the bias among the `inputs` suits it.
+pub(super) fn with_bias_checked(inputs: &[&[usize]], output: &[usize]) -> Result<Vec<usize>> {
+    inputs
+        .get(2)
+        .map(|bias| check_per_channel("bias", bias, output[output.len() - 1]))
+        .transpose()?;
+    Ok(output.to_vec())
+}
+
+struct Conv(&'static str, Geometry);
+
+impl Function for Conv {
+    signature!(self, self.0, Op::Conv(self.1.of_one_image()), |inputs| {
+        with_bias_checked(inputs, &self.1.output_shape())
+    });
+
+    fn forward(self, call: Call) -> Result<Var> {
+        fusion::conv::convolve(call, self.1)
+    }
+}
+
+struct Linear;
+
+impl Linear {
+    fn geometry(input: &[usize], matrix: &[usize]) -> Result<Geometry> {
+        let (&[inputs, outputs], Some((&features, leading))) = (matrix, input.split_last()) else {
+            return Err(invalid!(
+                "cannot multiply {input:?} by {matrix:?}: they must be [.., in] and [in, out]"
+            ));
+        };
+        ensure!(features == inputs, "input has {features} features, the layer expects {inputs}");
+        Ok(MatMul::new(leading.iter().product(), inputs, outputs)?.0)
+    }
+}
+
+impl Function for Linear {
+    signature!(self, "linear", Op::Linear, |inputs| {
+        let outputs = Self::geometry(inputs[0], inputs[1])?.out_channels;
+        with_bias_checked(inputs, &[&inputs[0][..inputs[0].len() - 1], &[outputs]].concat())
+    });
+
+    fn forward(self, call: Call) -> Result<Var> {
+        let geometry = Self::geometry(call.inputs[0].shape(), call.inputs[1].shape())?;
+        fusion::conv::convolve(call, geometry)
     }
 }

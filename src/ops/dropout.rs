@@ -1,6 +1,9 @@
+use super::elementwise::self_adjoint;
+use super::function::signature;
+use super::{Call, Function};
 use crate::error::{Result, invalid};
+use crate::graph::Op;
 use crate::kernels::dropout::dropout;
-use crate::tape::Detail;
 use crate::{Mode, Tensor, Var};
 
 impl Var {
@@ -9,10 +12,7 @@ impl Var {
         if !self.drops("dropout", rate)? {
             return Ok(self);
         }
-        let key = self.tape().draw();
-        self.self_adjoint("dropout", Detail::Opaque, move |simd, from, to| {
-            dropout(simd, from, rate, key, to)
-        })
+        Var::apply(Dropout { rate, key: self.tape().draw() }, &[self])
     }
 
     /// As [`Self::dropout`], for whole images of the batch. It goes on a residual branch.
@@ -32,5 +32,18 @@ impl Var {
             return self.blame(op, Err(invalid!("the rate is {rate}, and must be from 0 to 1")));
         }
         Ok(rate > 0.0 && self.tape().mode() == Mode::Train)
+    }
+}
+
+struct Dropout {
+    rate: f32,
+    key: u64,
+}
+
+impl Function for Dropout {
+    signature!(self, "dropout", Op::Opaque("it is random".into()), |inputs| Ok(inputs[0].to_vec()));
+
+    fn forward(self, call: Call) -> Result<Var> {
+        self_adjoint(call, move |simd, from, to| dropout(simd, from, self.rate, self.key, to))
     }
 }

@@ -1,104 +1,104 @@
 use std::ops::Range;
 
-use super::unit::FusedConv;
+use super::function::signature;
+use super::reshape::view;
+use super::{Call, Function, image_shape};
 use crate::Var;
-use crate::cost::{self, Cost};
 use crate::error::{Result, ensure};
+use crate::fusion::pooling;
+use crate::graph::{Op, Reduction};
 use crate::kernels::flat::Axes;
-use crate::kernels::{elementwise, reduce};
-use crate::tape::{Described, Detail, Gradient, LaunchCost, Pass};
-
-impl Axes {
-    /// The cost of summing the middle axis.
-    pub(super) fn cost(self) -> Cost {
-        cost::reduction(self.full_len(), self.short_len())
-    }
-}
 
 impl Var {
     /// The mean of each channel of each image, as `[batch, channels]`.
     pub fn global_avg_pool(self) -> Result<Var> {
-        self.blame("global_avg_pool", self.image_shape())?;
-        self.reduce("global_avg_pool", 1..3, true)
+        self.blame("global_avg_pool", image_shape(self.shape()))?;
+        Var::apply(Reduce { kind: Kind::GlobalAvgPool, axes: 1..3 }, &[self])
     }
 
     /// The sum of all elements.
     pub fn sum(self) -> Result<Var> {
         let rank = self.shape().len();
-        self.reduce("sum", 0..rank, false)
+        Var::apply(Reduce { kind: Kind::Sum, axes: 0..rank }, &[self])
     }
 
     /// The mean of all elements.
     pub fn mean(self) -> Result<Var> {
         let rank = self.shape().len();
-        self.reduce("mean", 0..rank, true)
+        Var::apply(Reduce { kind: Kind::Mean, axes: 0..rank }, &[self])
     }
 
     /// The sum along `axis`, which the result lacks.
     pub fn sum_axis(self, axis: usize) -> Result<Var> {
-        self.reduce("sum", axis..axis.saturating_add(1), false)
+        Var::apply(Reduce { kind: Kind::Sum, axes: axis..axis.saturating_add(1) }, &[self])
     }
 
     /// The mean along `axis`, which the result lacks.
     pub fn mean_axis(self, axis: usize) -> Result<Var> {
-        self.reduce("mean", axis..axis.saturating_add(1), true)
+        Var::apply(Reduce { kind: Kind::Mean, axes: axis..axis.saturating_add(1) }, &[self])
     }
+}
 
-    fn reduce(self, op: &'static str, reduced: Range<usize>, is_mean: bool) -> Result<Var> {
-        let shape = self.shape();
-        let checked = || {
-            ensure!(reduced.end <= shape.len(), "shape {shape:?} has no axis {}", reduced.start);
-            let axes = Axes::around(shape, reduced.clone());
-            ensure!(axes.count > 0 || !is_mean, "shape {shape:?} has no elements to average");
-            Ok(axes)
-        };
-        let axes = self.blame(op, checked())?;
-        let scale = if is_mean { (axes.count as f32).recip() } else { 1.0 };
-        let site =
-            self.site().with_shape(&[&shape[..reduced.start], &shape[reduced.end..]].concat());
-        if axes.count == 1 && reduced.len() == 1 {
-            return self.viewed(site).described(op, [&self], || Detail::Axes(reduced));
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Sum,
+    Mean,
+    GlobalAvgPool,
+}
+
+struct Reduce {
+    kind: Kind,
+    axes: Range<usize>,
+}
+
+impl Function for Reduce {
+    signature!(
+        self,
+        match self.kind {
+            Kind::Sum => "sum",
+            Kind::Mean => "mean",
+            Kind::GlobalAvgPool => "global_avg_pool",
+        },
+        match (self.kind, self.axes.clone()) {
+            (Kind::Sum, axes) => Op::Reduce { reduction: Reduction::Sum, axes },
+            (Kind::Mean, axes) => Op::Reduce { reduction: Reduction::Mean, axes },
+            (Kind::GlobalAvgPool, _) => Op::GlobalAvgPool,
+        },
+        |inputs| {
+            let (shape, Range { start, end }) = (inputs[0], self.axes.clone());
+            ensure!(end <= shape.len(), "shape {shape:?} has no axis {start}");
+            ensure!(
+                self.kind == Kind::Sum || !shape[start..end].contains(&0),
+                "shape {shape:?} has no elements to average"
+            );
+            Ok([&shape[..start], &shape[end..]].concat())
         }
-        // Sums over each image's pixels read pending work, and leave their gradient pending.
+    );
+
+    fn forward(self, call: Call) -> Result<Var> {
+        let shape = call.inputs[0].shape();
+        let axes = Axes::around(shape, self.axes.clone());
+        if axes.count == 1 && self.axes.len() == 1 {
+            return view(call);
+        }
+        let scale = if self.kind == Kind::Sum { 1.0 } else { (axes.count as f32).recip() };
         let is_per_image =
-            reduced == (1..shape.len().max(1) - 1) && axes.inner > 0 && axes.count > 0;
-        // One channel would leave most lanes of that reading idle.
-        let reads_pending = is_per_image && axes.inner > 1;
-        let row_sums = reads_pending.then(|| FusedConv::ask_for_row_sums(&self));
-        let (tape, mut input) = (self.tape(), self.operand()?);
-        let mut cost = axes.cost();
-        if let Some(sums) = row_sums.and_then(|sums| sums.take()) {
-            cost.bytes = cost::reduction(sums.len(), axes.short_len()).bytes;
-            input.value = sums.into();
-        } else if !reads_pending {
-            input.value = self.plain()?.0.into();
-        }
-        let output =
-            tape.compute(&site, LaunchCost::new(op, Pass::Forward, cost), |simd, to| {
-                if reads_pending {
-                    reduce::image_sums(simd, input.value.source().into(), scale, to);
-                } else {
-                    axes.sum(simd, input.value.buffer.as_slice(), scale, to);
-                }
-            })?;
-        tape.record(site, output, &[input.node], move |gradient, sweep| {
-            let gradient = sweep.plain(gradient)?;
-            if !(is_per_image && sweep.tape.fuses()) {
-                return sweep.compute(
-                    0,
-                    LaunchCost::new(op, Pass::Backward, axes.cost()),
-                    |simd, to| {
-                        axes.repeat(simd, gradient.as_slice(), scale, to);
-                    },
-                );
+            self.axes == (1..shape.len().max(1) - 1) && axes.inner > 0 && axes.count > 0;
+        // One channel would leave most lanes idle in reading pending work.
+        let output = if is_per_image && axes.inner > 1 {
+            pooling::image_sums(&call, axes, scale)?
+        } else {
+            let input = call.input(0)?;
+            call.compute(axes.cost(), |simd, to| axes.sum(simd, input.as_slice(), scale, to))?
+        };
+        call.record(output, move |back| {
+            if is_per_image && back.tape.fuses() {
+                return pooling::image_sums_backward(back, axes, scale);
             }
-            let cost = Cost { flops: axes.cost().flops, ..cost::elementwise(gradient.len(), 0, 2) };
-            let job = LaunchCost::new(op, Pass::Backward, cost);
-            let scaled = sweep.tape.compute(sweep.site, job, |simd, to| {
-                elementwise::scale(simd, gradient.as_slice(), scale, to);
-            })?;
-            sweep.add(0, Gradient { offset: Some(scaled), ..Gradient::default() })
+            let gradient = back.output_gradient()?;
+            back.compute(0, axes.cost(), |simd, to| {
+                axes.repeat(simd, gradient.as_slice(), scale, to)
+            })
         })
-        .described(op, [&self], || Detail::Axes(reduced))
     }
 }

@@ -1,31 +1,14 @@
+use super::function::signature;
+use super::{Call, Function};
 use crate::Var;
 use crate::error::{Result, ensure};
 use crate::geometry::element_count;
-use crate::tape::{Described, Detail, Site};
+use crate::graph::Op;
 
 impl Var {
     /// The same elements, in row-major order, under another shape.
     pub fn reshape(self, shape: &[usize]) -> Result<Var> {
-        let checked = || {
-            let (from, old, new) = (self.shape(), self.site().len(), element_count(shape)?);
-            ensure!(old == new, "{from:?} has {old} elements, and {shape:?} has {new}");
-            Ok(())
-        };
-        self.blame("reshape", checked())?;
-        if shape == self.shape() {
-            return Ok(self);
-        }
-        self.viewed(self.site().with_shape(shape)).described("reshape", [&self], || Detail::None)
-    }
-
-    /// The same buffer under the shape of `site`, which has as many elements.
-    pub(super) fn viewed(&self, site: Site) -> Result<Var> {
-        let (input, node) = self.plain()?;
-        let view = input.reshaped(&site.shape);
-        self.tape().record(site, view, &[node], |gradient, sweep| {
-            let gradient = sweep.plain(gradient)?;
-            sweep.add(0, gradient.into())
-        })
+        if shape == self.shape() { Ok(self) } else { Var::apply(Reshape(shape), &[self]) }
     }
 
     /// Joins all axes but the first. Images flatten in NHWC order.
@@ -34,4 +17,25 @@ impl Var {
         let shape = [*batch, rest.iter().product()];
         self.reshape(&shape)
     }
+}
+
+pub(super) struct Reshape<'a>(pub &'a [usize]);
+
+impl Function for Reshape<'_> {
+    signature!(self, "reshape", Op::Reshape, |inputs| {
+        let (from, shape) = (inputs[0], self.0);
+        let (old, new) = (element_count(from)?, element_count(shape)?);
+        ensure!(old == new, "{from:?} has {old} elements, and {shape:?} has {new}");
+        Ok(shape.to_vec())
+    });
+
+    fn forward(self, call: Call) -> Result<Var> {
+        view(call)
+    }
+}
+
+/// The input's buffer under the output's shape, which has as many elements.
+pub(super) fn view(call: Call) -> Result<Var> {
+    let view = call.input(0)?.reshaped(call.shape());
+    call.record(view, |back| back.output_gradient().and_then(|gradient| back.pass_on(0, gradient)))
 }

@@ -2,13 +2,11 @@
 //! evened out.
 
 use crate::error::Result;
-use crate::geometry::{Connectivity, Geometry, Window};
-use crate::kernels::convolution::{self, PackedFilter};
-use crate::kernels::fusion::{Sink, Source};
+use crate::kernels::matmul::MatMul;
 use crate::kernels::transpose::transposed;
 use crate::kernels::update::flushed;
 use crate::kernels::{Simd, parallel, reduce};
-use crate::tape::FileLayout;
+use crate::parameter::FileLayout;
 use crate::{Parameter, Role};
 
 const MOMENTUM: f32 = 0.9;
@@ -89,11 +87,8 @@ fn orthogonalized(simd: Simd, mut matrix: Vec<f32>, shape: [usize; 2]) -> Result
 /// `left` times `right`, which has `columns`.
 fn product(simd: Simd, left: &[f32], right: &[f32], columns: usize) -> Result<Vec<f32>> {
     let depth = right.len() / columns;
-    let (input, filter) = ([left.len() / depth, 1, 1, depth], [1, 1, depth, columns]);
-    let geometry = Geometry::convolution(Connectivity::Dense, input, filter, Window::new(1))?;
-    let packed = PackedFilter::new(simd, &geometry, right, None, None);
-    let mut result = vec![0.0; geometry.output_len()];
-    let sink = Sink::new(&mut result, columns);
-    convolution::forward(&geometry, &Source::plain(left, depth), &packed, sink);
+    let rows = left.len() / depth;
+    let mut result = vec![0.0; rows * columns];
+    MatMul::new(rows, depth, columns)?.forward(simd, left, right, &mut result);
     Ok(result)
 }

@@ -121,7 +121,7 @@ impl Optimizer {
             Method::AdamW { .. } if self.has_muon => "muon",
             Method::AdamW { .. } => "adamw",
         };
-        let job = gradients.job(op, 3 + 2 * self.moment_count());
+        let job = gradients.launch_cost(op, 3 + 2 * self.moment_count());
         let result = gradients.launch(job, |simd| Some(self.update(simd, gradients)))?;
         result.unwrap_or(Ok(())).map_err(|error| error.within(op))
     }

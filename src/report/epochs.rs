@@ -2,11 +2,12 @@
 
 use console::style;
 
-use super::text::{duration, figures, percent, scaled, whole_percent};
+use super::evaluation::metric_text;
+use super::text::{duration, figures, scaled, whole_percent};
 use crate::train::{EpochMetrics, Plan, Stage};
 
 /// Each column's two lines of heading, and its width.
-pub(super) const COLUMNS: [(&str, &str, usize); 16] = [
+const COLUMNS: [(&str, &str, usize); 16] = [
     ("", "epoch", 5),
     ("train", "loss", 6),
     ("val", "loss", 5),
@@ -24,8 +25,17 @@ pub(super) const COLUMNS: [(&str, &str, usize); 16] = [
     ("peak", "MB", 5),
     ("time", "left", 6),
 ];
-const ACCURACY: usize = 3;
+const SCORE: usize = 3;
 const COMMUNICATION: usize = 13;
+
+/// The score is the task's first metric.
+pub(super) fn columns(is_classifier: bool) -> [(&'static str, &'static str, usize); COLUMNS.len()] {
+    let mut columns = COLUMNS;
+    if !is_classifier {
+        columns[SCORE].1 = "score";
+    }
+    columns
+}
 
 /// What the headings leave unsaid.
 pub(super) fn legend(has_classifier_stage: bool) -> String {
@@ -38,7 +48,11 @@ pub(super) fn legend(has_classifier_stage: bool) -> String {
 
 pub(super) fn heading(plan: &Plan) -> String {
     let line = |pick: fn((&'static str, &'static str, usize)) -> &'static str| {
-        style(line(padded(COLUMNS.map(|column| pick(column).to_owned())), plan.ranks)).bold()
+        style(line(
+            padded(columns(plan.is_classifier).map(|column| pick(column).to_owned())),
+            plan.ranks,
+        ))
+        .bold()
     };
     format!("{}\n\n{}\n{}", legend(plan.has_classifier_stage), line(|it| it.0), line(|it| it.1))
 }
@@ -46,7 +60,7 @@ pub(super) fn heading(plan: &Plan) -> String {
 pub(super) fn row(metrics: &EpochMetrics) -> String {
     let mut cells = padded(cells(metrics));
     if metrics.is_best {
-        cells[ACCURACY] = style(&cells[ACCURACY]).green().to_string();
+        cells[SCORE] = style(&cells[SCORE]).green().to_string();
     }
     line(cells, metrics.ranks)
 }
@@ -61,13 +75,14 @@ pub(super) fn cells(metrics: &EpochMetrics) -> [String; COLUMNS.len()] {
             format!("{loss:.0e}")
         }
     };
+    let score = metrics.scores().metrics.first().map(|it| metric_text(it).1).unwrap_or_default();
     let is_fit = metrics.stage == Stage::Classifier;
     let whole = |value: f64| if value < 99_999.0 { format!("{value:.0}") } else { scaled(value) };
     [
         metrics.epoch.to_string(),
         loss(metrics.train_loss, 99.0),
         loss(metrics.val_loss, 9.99),
-        format!("{}{}", if metrics.is_best { "*" } else { "" }, percent(metrics.val_accuracy)),
+        format!("{}{}", if metrics.is_best { "*" } else { "" }, score),
         if is_fit { "fit".to_owned() } else { format!("{:.1e}", metrics.learning_rate) },
         scaled(metrics.flops as f64),
         scaled(metrics.forward_flops as f64),

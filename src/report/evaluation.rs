@@ -1,6 +1,7 @@
-use super::text::{percent, table};
+use super::text::{percent, printable, table};
 use crate::data::Scope;
-use crate::train::Evaluation;
+use crate::task::classify::{ACCURACY, BALANCED_ACCURACY};
+use crate::train::{Evaluation, Metric, Scores};
 
 /// The most classes whose confusion matrix fits the width.
 const MATRIX_CLASSES: usize = 12;
@@ -27,6 +28,24 @@ pub fn scope_text(scope: &Scope, has_fingerprints: bool) -> String {
             scope.left_out
         ),
     }
+}
+
+/// A metric's name in words, and its value.
+pub(super) fn metric_text(metric: &Metric) -> (String, String) {
+    match &*metric.name {
+        ACCURACY => (metric.name.clone(), percent(metric.value)),
+        BALANCED_ACCURACY => ("mean recall".to_owned(), percent(metric.value)),
+        name if metric.value == 0.0 || (1e-3..99.0).contains(&metric.value.abs()) => {
+            (printable(name), format!("{:.3}", metric.value))
+        }
+        name => (printable(name), format!("{:.1e}", metric.value)),
+    }
+}
+
+pub(super) fn scores_text(scores: &Scores) -> String {
+    let metrics =
+        scores.metrics.iter().map(metric_text).map(|(name, value)| format!("{name} {value}, "));
+    format!("{}loss {:.3}", metrics.collect::<String>(), scores.loss)
 }
 
 pub(super) fn headline(evaluation: &Evaluation) -> String {

@@ -1,58 +1,33 @@
 //! What reports call a kernel, and which others it goes with.
 
 use crate::Pass;
+use crate::graph::Family;
 use crate::tape::Entry;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Family {
-    Pointwise,
-    Depthwise,
-    Dense,
-    Pooling,
-    Other,
-}
-
 impl Family {
-    pub const ALL: [Self; 5] =
+    /// Those that a chart tells apart.
+    pub(super) const SHOWN: [Self; 5] =
         [Self::Pointwise, Self::Depthwise, Self::Dense, Self::Pooling, Self::Other];
 
-    pub fn of(op: &str) -> Self {
-        match op {
-            "conv2d_1x1" | "linear" => Self::Pointwise,
-            "depthwise_conv2d" => Self::Depthwise,
-            "conv2d" => Self::Dense,
-            _ if op.contains("pool") => Self::Pooling,
-            _ => Self::Other,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Pointwise => "1x1 and linear",
             Self::Depthwise => "depthwise",
             Self::Dense => "other convolutions",
             Self::Pooling => "pooling",
-            Self::Other => "the rest",
+            Self::Norm | Self::Other => "the rest",
         }
-    }
-
-    pub fn is_matrix_product(self) -> bool {
-        matches!(self, Self::Pointwise | Self::Dense)
-    }
-
-    pub fn has_filter(self) -> bool {
-        self.is_matrix_product() || self == Self::Depthwise
     }
 }
 
-/// The op whose kernel it is. The other members ride on that.
-pub(super) fn leading_op(entry: &Entry) -> &str {
-    entry.members.first().map_or("", |(op, _)| op)
+/// That of the op whose kernel it is. The other members are fused with that op.
+pub(super) fn shown_family(entry: &Entry) -> Family {
+    entry.families.first().copied().filter(|it| Family::SHOWN.contains(it)).unwrap_or(Family::Other)
 }
 
 /// The leading op and its passes, such as `conv2d_1x1 backprop_input+filter`.
 pub(super) fn kernel_name(entry: &Entry) -> String {
-    let filters = entry.members.iter().filter(|(op, _)| Family::of(op).has_filter());
+    let filters = entry.families.iter().filter(|family| family.has_filter());
     match (entry.members.first(), filters.count()) {
         (Some((_, Pass::Forward)), 2..) => "convolution chain forward".to_owned(),
         (Some((op, _)), 2..) => format!("{op} backprop_input+filter"),
@@ -62,10 +37,10 @@ pub(super) fn kernel_name(entry: &Entry) -> String {
 }
 
 /// What to call the output of `op` in `layer`. An op with no parameters has no name of its own.
-pub(super) fn layer_name(layer: &str, op: &str) -> String {
+pub(super) fn layer_name(layer: &str, op: &str, family: Family) -> String {
     match layer {
         "" => op.to_owned(),
-        _ if Family::of(op).has_filter() || op == "batch_norm" => layer.to_owned(),
+        _ if family.has_layer() => layer.to_owned(),
         _ => format!("{layer} > {op}"),
     }
 }

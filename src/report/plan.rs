@@ -2,13 +2,16 @@
 
 use super::text::{printable, scaled, short_duration};
 use crate::model::{Fit, Preprocessing};
+use crate::task::classify::PLAIN;
 use crate::text::input_size;
-use crate::train::{Plan, Settings};
+use crate::train::{Plan, Settings, without_checksum};
 
 pub(super) fn text(plan: &Plan) -> String {
     let settings = plan.settings;
     let architecture = plan.description.and_then(|description| description.architecture.as_ref());
     let name = architecture.map(|it| format!("{}, ", printable(it.name()))).unwrap_or_default();
+    let cut = architecture.and_then(|it| it.last_block()).map(|last| format!("cut after {last}, "));
+    let name = name + &cut.unwrap_or_default();
     let fitting = plan.description.map(|it| fitting(&it.preprocessing)).unwrap_or_default();
     let mut recipe = format!("{}, batch {}", length(settings), settings.batch);
     if plan.has_recipe {
@@ -24,6 +27,7 @@ pub(super) fn text(plan: &Plan) -> String {
     let lines = [
         Some(("model", format!("{name}{} parameters", scaled(plan.parameters as f64)))),
         Some(("input", input_size(&plan.input) + &fitting)),
+        (plan.task != PLAIN).then(|| ("task", printable(without_checksum(&plan.task)))),
         Some(("recipe", recipe)),
         plan.has_recipe.then_some(("augmentation", augmentation)),
         Some((

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::family::{Family, kernel_name, layer_name, leading_op};
+use super::family::{kernel_name, layer_name, shown_family};
 use super::text::{
     amount, figures, percent, short_duration, table, whole_percent, write_paragraphs,
 };
 use crate::bench::Step;
 use crate::cost::{Cost, Device};
 use crate::error::Result;
+use crate::graph::Family;
 use crate::nn::Layer;
 use crate::tape::Entry;
 use crate::{Ledger, Runtime};
@@ -150,7 +151,10 @@ pub(super) const HEADING: [&str; 7] =
 /// Each layer over all passes, in the model's order.
 pub(super) fn by_layer(entries: &[Entry], device: Device, steps: Option<usize>) -> Vec<Measured> {
     let layers = grouped(entries, |entry| (&entry.layer, &entry.shape)).into_iter();
-    let name = |first: &Entry| layer_name(&first.layer, leading_op(first));
+    let name = |first: &Entry| match (first.members.first(), first.families.first()) {
+        (Some((op, _)), Some(&family)) => layer_name(&first.layer, op, family),
+        _ => first.layer.clone(),
+    };
     layers.map(|group| Measured::sum(name(group[0]), &group, device, steps)).collect()
 }
 
@@ -198,7 +202,7 @@ impl Measured {
             roofline_seconds,
             roofline_share: ratio(roofline_seconds, working),
             lost_seconds: seconds - roofline_seconds,
-            family: Family::of(entries.first().map_or("", |entry| leading_op(entry))),
+            family: entries.first().map_or(Family::Other, |entry| shown_family(entry)),
         }
     }
 }

@@ -1,7 +1,9 @@
+use std::collections::HashMap;
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::value::RawValue;
 
 use super::text::printable;
 use super::{data, epochs, evaluation, plan, write_page};
@@ -10,6 +12,9 @@ use crate::train::{EpochMetrics, Event, Outcome, Plan, Record, Settings, Stop};
 /// With no terminal, a line tells of progress after this long a silence, and then ever less often.
 const SILENCE: Duration = Duration::from_secs(5);
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+
+const AT_CHANCE: &str = "\nThe model is at chance: it validates no better than guessing would. Check the \
+    labels, and try more\nimages, more epochs, pretrained weights or another learning rate.";
 
 /// Prints a run's [`Event`]s as they happen, and keeps `report.html` in its folder up to date. A
 /// progress bar goes to standard error if that is a terminal, and otherwise a line now and then.
@@ -57,7 +62,7 @@ impl Reporter {
             Event::Started(plan) => self.start(plan),
             Event::Note(text) => self.warn(&format!("note: {text}")),
             Event::StartScored(result) => {
-                self.say(&format!("{:>5} is the starting model: {}", 0, evaluation::headline(result)))
+                self.say(&format!("{:>5} is the starting model: {}", 0, evaluation::scores_text(result)))
             }
             Event::Flips { horizontal, vertical, classes } => self.say(&format!(
                 "      mirror: of {classes} classes, {horizontal} are flipped left to right and {vertical} top to bottom"
@@ -68,7 +73,13 @@ impl Reporter {
                 let line = if self.is_json { self.json(metrics) } else { epochs::row(metrics) };
                 let _ = writeln!(std::io::stdout(), "{line}");
             }
-            Event::Finished(outcome) => self.finish(outcome),
+            Event::Finished(outcome) => {
+                let advice = outcome.validation.is_at_chance().then_some(AT_CHANCE);
+                self.finish(outcome, advice, |result| {
+                    format!("{}\n{}", evaluation::headline(result), evaluation::class_table(result))
+                });
+            }
+            Event::TaskFinished(outcome) => self.finish(outcome, None, evaluation::scores_text),
         }
     }
 
@@ -87,7 +98,12 @@ impl Reporter {
         }
     }
 
-    fn finish(&mut self, outcome: &Outcome) {
+    fn finish<T>(
+        &mut self,
+        outcome: &Outcome<T>,
+        advice: Option<&str>,
+        text: impl Fn(&T) -> String,
+    ) {
         let reason = match outcome.stop {
             Stop::Completed => "",
             Stop::NoImprovement => "Stopped early: validation no longer improves.\n",
@@ -101,18 +117,9 @@ impl Reporter {
             [("Validation", Some(&outcome.validation)), ("Test", outcome.test.as_ref())]
         {
             let Some(result) = result else { continue };
-            self.say(&format!(
-                "\n{name}: {}\n{}",
-                evaluation::headline(result),
-                evaluation::class_table(result)
-            ));
+            self.say(&format!("\n{name}: {}", text(result)));
         }
-        if outcome.validation.is_at_chance() {
-            self.say(
-                "\nThe model is at chance: it validates no better than guessing would. Check the labels, and \
-                 try more\nimages, more epochs, pretrained weights or another learning rate.",
-            );
-        }
+        advice.into_iter().for_each(|advice| self.say(advice));
         if let Some(path) = self.model_path.take() {
             self.say(&format!("\nThe model is in {path}"));
         }
@@ -141,10 +148,13 @@ impl Reporter {
         if self.keys.is_empty() {
             return line;
         }
-        // No value holds a comma, so the fields keep their order and their digits.
-        let is_wanted =
-            |field: &&str| self.keys.iter().any(|key| field.starts_with(&format!("\"{key}\":")));
-        let fields: Vec<_> = line.trim_matches(['{', '}']).split(',').filter(is_wanted).collect();
+        // The fields keep their order and their digits.
+        let fields: HashMap<&str, &RawValue> = serde_json::from_str(&line).expect("just written");
+        let mut wanted: Vec<_> =
+            fields.into_iter().filter(|(key, _)| self.keys.contains(key)).collect();
+        wanted.sort_by_key(|(key, _)| key.as_ptr());
+        let fields: Vec<_> =
+            wanted.iter().map(|(key, value)| format!("\"{key}\":{value}")).collect();
         format!("{{{}}}", fields.join(","))
     }
 

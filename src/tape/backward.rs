@@ -1,270 +1,136 @@
-//! The reverse sweep. Each node, with the buffers that it saved, is dropped as the sweep passes it.
+//! The backward pass. Each node, with the buffers that it saved, is dropped as the pass leaves it.
 
+use std::any::Any;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::rc::Rc;
 
-use super::value::per_image;
-use super::{Gradients, LaunchCost, Parameter, Pass, Site, Tape, channels};
-use crate::error::{Error, Result, invalid};
-use crate::kernels::elementwise::transfer;
-use crate::kernels::fusion::{AffineActivation, Epilogue, Sink, Source, Sums};
-use crate::kernels::{Activation, Simd};
-use crate::{Tensor, cost};
+use smallvec::SmallVec;
+
+use super::{Contents, Gradients, LaunchCost, Pass, Site, Tape};
+use crate::cost::Cost;
+use crate::error::{Error, Result, ensure, invalid};
+use crate::graph::Label;
+use crate::{Parameter, Tensor};
 
 pub(super) struct Node {
     pub site: Site,
     pub inputs: Vec<Option<usize>>,
-    pub through: Option<ActivationBackward>,
+    pub offer: Option<Rc<dyn Any>>,
     pub rule: Rule,
 }
 
 pub(super) enum Rule {
     Leaf(Parameter),
-    Op(Box<OpRule>),
+    Op(Label, Box<OpRule>),
 }
 
-type OpRule = dyn FnOnce(Gradient, &mut Backward) -> Result<()>;
+type OpRule = dyn FnOnce(&mut Backward) -> Result<()>;
 
-/// The activation at the end of an op, on the buffer before it. The last kernel to add to the op's
-/// gradient takes it back through this as it stores, and sums what a batch norm needs.
-#[derive(Clone)]
-pub(crate) struct ActivationBackward {
-    pub pending: Arc<AffineActivation>,
-    pub buffer: Tensor,
-}
-
-impl ActivationBackward {
-    fn finish(&self) -> Epilogue<'_> {
-        Epilogue::Gradient(&self.pending, self.buffer.as_slice())
-    }
-}
-
-/// A gradient on its way back: `buffer * gate + offset`, with a gate and an offset for each image
-/// and channel. A missing buffer is zero.
-#[derive(Clone, Default)]
-pub(crate) struct Gradient {
-    pub buffer: Option<Tensor>,
-    pub gate: Option<Tensor>,
-    pub offset: Option<Tensor>,
-    /// Present once the buffer has been taken [`ActivationBackward`] the op's activation.
-    pub sums: Option<Sums>,
-}
-
-impl From<Tensor> for Gradient {
-    fn from(buffer: Tensor) -> Self {
-        Self { buffer: Some(buffer), ..Self::default() }
-    }
-}
-
-impl Gradient {
-    fn as_plain(&self) -> Option<&Tensor> {
-        self.buffer.as_ref().filter(|_| self.gate.is_none() && self.offset.is_none())
-    }
-
-    pub fn source(&self, shape: &[usize]) -> Source<'_> {
-        let channels = channels(shape);
-        let source = match &self.buffer {
-            Some(buffer) => Source::plain(buffer.as_slice(), channels),
-            None => Source::zeros(shape.iter().product::<usize>() / channels, channels),
-        };
-        per_image(source, shape, &self.gate, &self.offset)
-    }
-
-    fn into_plain(self, tape: &Tape, site: &Site) -> Result<Tensor> {
-        match self.as_plain() {
-            Some(buffer) => Ok(buffer.clone().reshaped(&site.shape)),
-            None => tape.apply(site, Pass::Backward, || self.source(&site.shape)),
-        }
-    }
-}
-
-/// What the sweep knows of a node that it has not reached.
+/// What the pass knows of a node that it has not reached.
 #[derive(Default)]
 struct Awaited {
-    gradient: Option<Gradient>,
+    gradient: Option<Contents>,
     /// The readers that have yet to add to it.
     readers: usize,
 }
 
-/// An op's view of the sweep. Its inputs are numbered as it recorded them.
-pub(crate) struct Backward<'a> {
-    pub tape: &'a Tape,
-    pub site: &'a Site,
+/// One op's turn in the backward pass. Its inputs have the places that they had in its
+/// [`Call`](super::Call).
+pub struct Backward<'a> {
+    pub(crate) tape: &'a Tape,
+    pub(crate) site: &'a Site,
+    label: Label,
+    gradient: Option<Contents>,
+    /// The inputs that have had their gradient.
+    served: SmallVec<[usize; 5]>,
     inputs: &'a [Option<usize>],
     nodes: &'a [Node],
     awaited: &'a mut [Awaited],
 }
 
-impl Backward<'_> {
-    pub fn wants(&self, input: usize) -> bool {
-        self.inputs[input].is_some()
+impl<'a> Backward<'a> {
+    /// Whether the input at this place needs a gradient.
+    pub fn wants_gradient(&self, place: usize) -> bool {
+        self.inputs[place].is_some()
     }
 
-    /// The op's own `gradient`, with nothing pending.
-    pub fn plain(&self, gradient: Gradient) -> Result<Tensor> {
-        gradient.into_plain(self.tape, self.site)
+    /// The gradient of the output.
+    pub fn output_gradient(&mut self) -> Result<Tensor> {
+        let gradient = self.take_output_gradient().plain(self.tape, self.site)?;
+        self.gradient = Some(gradient.clone().into());
+        Ok(gradient)
     }
 
-    /// Launches the sweep that takes the op's own `gradient` through `through`, when no reader has.
-    pub fn take_through(
-        &self,
-        gradient: Gradient,
-        through: &ActivationBackward,
-        job: LaunchCost,
-    ) -> Result<(Tensor, Sums)> {
-        let Site { shape, .. } = self.site;
-        let is_unchanged = through.pending.activation == Activation::Identity;
-        let kept = gradient.as_plain().filter(|_| is_unchanged);
-        let mut result = kept.map_or_else(|| self.tape.alloc(shape), |kept| Ok(kept.clone()))?;
-        let tensors = 1 + usize::from(gradient.buffer.is_some()) + usize::from(kept.is_none());
-        let sums = self.tape.launch(self.site, job.moving(tensors * result.len()), |simd| {
-            let sink = match kept {
-                Some(_) => Sink::discard(result.len(), channels(shape)),
-                None => Sink::new(result.as_mut_slice(), channels(shape)),
-            };
-            transfer(simd, gradient.source(shape).into(), sink.with_epilogue(through.finish()))
-        })?;
-        Ok((result, sums))
+    pub(crate) fn take_output_gradient(&mut self) -> Contents {
+        self.gradient.take().expect("an op takes it once")
     }
 
-    /// A tensor for the gradient of `input`, if that is wanted.
-    pub fn alloc(&self, input: usize) -> Result<Option<Tensor>> {
-        let Some(node) = self.inputs[input].map(|node| &self.nodes[node]) else { return Ok(None) };
+    pub(crate) fn cost(&self, pass: Pass, cost: Cost) -> LaunchCost {
+        LaunchCost::new(self.label, pass, cost)
+    }
+
+    /// That of an input which needs a gradient.
+    pub(crate) fn input_site(&self, place: usize) -> Option<&'a Site> {
+        self.inputs[place].map(|id| &self.nodes[id].site)
+    }
+
+    /// Work that the op behind an input would like its last reader to do, as that stores the
+    /// gradient. There is none while other readers are to come.
+    pub(crate) fn offer<T: Any>(&self, place: usize) -> Option<&'a T> {
+        let id = self.inputs[place].filter(|&id| self.awaited[id].readers == 1)?;
+        self.nodes[id].offer.as_deref()?.downcast_ref()
+    }
+
+    /// A tensor for the gradient of an input, if that is wanted.
+    pub(crate) fn alloc(&self, place: usize) -> Result<Option<Tensor>> {
+        let Some(node) = self.inputs[place].map(|id| &self.nodes[id]) else { return Ok(None) };
         let engine = &self.tape.0.engine;
-        let pool = if matches!(node.rule, Rule::Leaf(_)) {
-            &engine.gradients
-        } else {
-            &engine.activations
-        };
+        let is_leaf = matches!(node.rule, Rule::Leaf(_));
+        let pool = if is_leaf { &engine.gradients } else { &engine.activations };
         Tensor::from_pool(pool, &node.site.shape).map(Some)
     }
 
-    /// Launches a kernel that fills a new gradient for `input`, if that is wanted.
-    pub fn compute(
-        &mut self,
-        input: usize,
-        job: LaunchCost,
-        kernel: impl FnOnce(Simd, &mut [f32]),
-    ) -> Result<()> {
-        let Some(mut gradient) = self.alloc(input)? else { return Ok(()) };
-        self.tape.launch(self.site, job, |simd| kernel(simd, gradient.as_mut_slice()))?;
-        self.add(input, gradient.into())
+    /// What other readers have given an input so far. [`Self::set_sum`] must get it back.
+    pub(crate) fn earlier(&mut self, place: usize) -> &mut Option<Contents> {
+        &mut self.awaited[self.inputs[place].expect("it is wanted")].gradient
     }
 
-    /// Adds `gradient` to that of `input`, if that is wanted.
-    pub fn add(&mut self, input: usize, gradient: Gradient) -> Result<()> {
-        let Some(node) = self.inputs[input] else { return Ok(()) };
-        let (awaited, shape) = (&mut self.awaited[node], &self.nodes[node].site.shape);
-        let lazy = match awaited.gradient.take() {
-            None => Ok(gradient),
-            Some(earlier) => match (earlier, gradient) {
-                (full @ Gradient { offset: None, .. }, Gradient { buffer: None, offset, .. })
-                | (Gradient { buffer: None, offset, .. }, full @ Gradient { offset: None, .. }) => {
-                    Ok(Gradient { offset, ..full })
-                }
-                (plain, other) | (other, plain) if plain.as_plain().is_some() => {
-                    Err((plain, other))
-                }
-                both => Err(both),
-            },
-        };
-        match lazy {
-            Ok(sum) => *awaited = Awaited { gradient: Some(sum), readers: awaited.readers - 1 },
-            Err((addend, other)) => {
-                awaited.gradient = Some(addend);
-                let job = LaunchCost::new(
-                    "accumulate",
-                    Pass::Backward,
-                    cost::elementwise(self.nodes[node].site.len(), 0, 2),
-                );
-                self.sink_into(input, job, |simd, sink| {
-                    transfer(simd, other.source(shape).into(), sink.expect("it is wanted"))
-                })?;
-            }
-        }
+    /// Sets the gradient of an input, with this op's share in it.
+    pub(crate) fn set_sum(&mut self, place: usize, sum: Contents) {
+        let awaited = &mut self.awaited[self.inputs[place].expect("it is wanted")];
+        *awaited = Awaited { gradient: Some(sum), readers: awaited.readers - 1 };
+        self.served.push(place);
+    }
+
+    /// Fails unless the op has this input, and has not yet given it its gradient.
+    pub(crate) fn check_unserved(&self, place: usize) -> Result<()> {
+        let name = self.label.name;
+        ensure!(place < self.inputs.len(), "{name}: it has no input {place}");
+        ensure!(!self.served.contains(&place), "{name}: it gives input {place} two gradients");
         Ok(())
-    }
-
-    /// Launches a kernel that gets a sink for the gradient of `input`, if that is wanted. The sink
-    /// adds what other readers have contributed, and finishes the gradient if none is left.
-    pub fn sink_into(
-        &mut self,
-        input: usize,
-        job: LaunchCost,
-        kernel: impl FnOnce(Simd, Option<Sink>) -> Sums,
-    ) -> Result<()> {
-        let Some(id) = self.inputs[input] else {
-            return self.tape.launch(self.site, job, |simd| kernel(simd, None)).map(drop);
-        };
-        let node = &self.nodes[id];
-        let addend = self.awaited[id]
-            .gradient
-            .take()
-            .map(|earlier| earlier.into_plain(self.tape, &node.site));
-        let addend = addend.transpose()?;
-        let mut buffer = self.alloc(input)?.expect("it is wanted");
-        let awaited = &mut self.awaited[id];
-        awaited.readers -= 1;
-        let through = node.through.as_ref().filter(|_| awaited.readers == 0);
-        let job = job.moving(addend.as_ref().map_or(0, Tensor::len));
-        let sums = self.tape.launch(self.site, job, |simd| {
-            let sink = Sink::new(buffer.as_mut_slice(), channels(&node.site.shape))
-                .adding(addend.as_ref().map(Tensor::as_slice));
-            kernel(
-                simd,
-                Some(
-                    through
-                        .into_iter()
-                        .fold(sink, |sink, through| sink.with_epilogue(through.finish())),
-                ),
-            )
-        })?;
-        awaited.gradient = Some(Gradient { sums: through.map(|_| sums), ..buffer.into() });
-        Ok(())
-    }
-
-    /// Whether this op gives `input` all of its gradient, which is then to go through `pending`.
-    pub fn is_sole_consumer(&self, input: usize, pending: &Arc<AffineActivation>) -> bool {
-        self.would_finish(input)
-            && self.inputs[input].is_some_and(|id| {
-                let through = self.nodes[id].through.as_ref();
-                self.awaited[id].gradient.is_none()
-                    && through.is_some_and(|through| Arc::ptr_eq(&through.pending, pending))
-            })
-    }
-
-    /// Whether [`Self::sink_into`] would read the buffer of `input` to finish its gradient.
-    pub fn would_finish(&self, input: usize) -> bool {
-        self.inputs[input]
-            .is_some_and(|id| self.nodes[id].through.is_some() && self.awaited[id].readers == 1)
     }
 }
 
-pub(super) fn already_swept() -> Error {
+pub(super) fn used_up() -> Error {
     invalid!("`backward` has used this tape up: take a new one from the runtime for each step")
 }
 
-pub(super) fn sweep(tape: &Tape, root: usize) -> Result<Gradients> {
-    let mut gradients = Gradients::new(tape.0.engine.clone());
-    sweep_into(&mut gradients, (tape, root), 1.0, &mut |_, _| ())?;
-    Ok(gradients)
-}
-
-/// Hears of a parameter's gradient as soon as the sweep has nothing more to add to it.
+/// Hears of a parameter's gradient as soon as the pass has nothing more to add to it.
 pub(crate) type Finished<'a> = &'a mut dyn FnMut(&Parameter, &Tensor);
 
 /// Adds the gradients of `weight` times the value at `root` to `gradients`.
-pub(super) fn sweep_into(
+pub(super) fn backward_into(
     gradients: &mut Gradients,
-    (tape, root): (&Tape, usize),
+    tape: &Tape,
+    root: usize,
     weight: f32,
     finished: Finished,
 ) -> Result<()> {
     tape.settle()?;
-    let mut nodes = tape.0.nodes.take().ok_or_else(already_swept)?;
+    let mut nodes = tape.0.nodes.take().ok_or_else(used_up)?;
     nodes.truncate(root + 1);
     let mut awaited: Vec<Awaited> = nodes.iter().map(|_| Awaited::default()).collect();
-    // A shared parameter has a leaf for each use, and the sweep reaches the earliest last.
+    // A shared parameter has a leaf for each use, and the pass reaches the earliest last.
     let mut earliest_leaves = HashMap::new();
     for (id, node) in nodes.iter().enumerate().rev() {
         if id == root || awaited[id].readers > 0 {
@@ -279,14 +145,26 @@ pub(super) fn sweep_into(
         let (Node { site, inputs, rule, .. }, Some(gradient)) = (node, gradient) else { continue };
         match rule {
             Rule::Leaf(parameter) => {
-                let sum = gradients.add(parameter.clone(), gradient.into_plain(tape, &site)?)?;
+                // The sum is added to in place, so the gradient must have no other owner.
+                let gradient = { gradient }.plain(tape, &site)?;
+                let sum = gradients.add(parameter.clone(), gradient)?;
                 if earliest_leaves.get(&parameter.id()) == Some(&nodes.len()) {
                     finished(&parameter, sum);
                 }
             }
-            Rule::Op(rule) => {
+            Rule::Op(label, rule) => {
                 let (site, inputs, nodes, awaited) = (&site, &inputs, &nodes, &mut awaited);
-                rule(gradient, &mut Backward { tape, site, inputs, nodes, awaited })?;
+                let (gradient, served) = (Some(gradient), SmallVec::new());
+                rule(&mut Backward {
+                    tape,
+                    site,
+                    label,
+                    gradient,
+                    served,
+                    inputs,
+                    nodes,
+                    awaited,
+                })?;
             }
         }
     }

@@ -1,11 +1,11 @@
 use std::collections::HashMap;
 
-use super::backward::{Finished, sweep_into};
+use super::backward::{Finished, backward_into};
 use super::runtime::Engine;
-use super::{LaunchCost, Parameter, Pass, Runtime, Site, Var};
+use super::{LaunchCost, Pass, Runtime, Site, Var};
 use crate::error::{Result, ensure, invalid};
 use crate::kernels::{Simd, elementwise, reduce};
-use crate::{Tensor, cost};
+use crate::{Parameter, Tensor, cost};
 
 /// The result of [`Var::backward`].
 pub struct Gradients {
@@ -24,16 +24,16 @@ impl Gradients {
         Self::new(runtime.engine.clone())
     }
 
-    /// Adds those of `weight` times `loss`, which has one element. The sweep uses its tape up.
+    /// Adds those of `weight` times `loss`, which has one element. The pass uses its tape up.
     pub(crate) fn add_those_of(
         &mut self,
         loss: &Var,
         weight: f32,
         finished: Finished,
     ) -> Result<()> {
-        let root = loss.operand()?.node;
+        let root = loss.computed()?.node;
         let root = root.ok_or_else(|| invalid!("the loss depends on no unfrozen parameter"))?;
-        sweep_into(self, (loss.tape(), root), weight, finished)
+        backward_into(self, loss.tape(), root, weight, finished)
     }
 
     /// Adds a copy of `values` to the gradient of `parameter`.
@@ -51,7 +51,7 @@ impl Gradients {
 
     /// The gradient of a [variable](super::Tape::variable), unless the loss does not depend on it.
     pub fn of(&self, variable: &Var) -> Option<&Tensor> {
-        self.get(&variable.operand().ok()?.origin?.parameter)
+        self.get(&variable.computed().ok()?.origin?.parameter)
     }
 
     /// The model's parameters that have a gradient, each with it.
@@ -87,8 +87,8 @@ impl Gradients {
 
     /// Multiplies the parameters' gradients by `factor`.
     pub fn scale(&mut self, factor: f32) -> Result<()> {
-        let (engine, job) = (self.engine.clone(), self.job("scale_gradients", 2));
-        engine.launch(&Site::default(), job, |simd| {
+        let (engine, cost) = (self.engine.clone(), self.launch_cost("scale_gradients", 2));
+        engine.launch(&Site::default(), cost, |simd| {
             for (_, gradient) in self.iter_mut() {
                 elementwise::update(simd, gradient, [], move |x, []| x * factor);
             }
@@ -97,7 +97,7 @@ impl Gradients {
 
     /// The Euclidean norm of all the parameters' gradients together.
     pub fn norm(&self) -> Result<f32> {
-        self.launch(self.job("gradient_norm", 1), |simd| {
+        self.launch(self.launch_cost("gradient_norm", 1), |simd| {
             let squares = self
                 .iter()
                 .map(|(_, gradient)| reduce::total(simd, gradient.as_slice(), |x| x * x));
@@ -117,17 +117,17 @@ impl Gradients {
     }
 
     /// A sweep over `tensors` tensors the size of all the parameters' gradients.
-    pub(crate) fn job(&self, op: &'static str, tensors: usize) -> LaunchCost {
+    pub(crate) fn launch_cost(&self, op: &'static str, tensors: usize) -> LaunchCost {
         let len = self.learned().map(|(_, gradient)| gradient.len()).sum();
         LaunchCost::new(op, Pass::Update, cost::elementwise(len, 0, tensors))
     }
 
     pub(crate) fn launch<R: Default>(
         &self,
-        job: LaunchCost,
+        cost: LaunchCost,
         kernel: impl FnOnce(Simd) -> R,
     ) -> Result<R> {
-        self.engine.launch(&Site::default(), job, kernel)
+        self.engine.launch(&Site::default(), cost, kernel)
     }
 
     /// Returns the sum.
@@ -138,8 +138,8 @@ impl Gradients {
             return Ok(&self.entries[place].1);
         }
         let sum = &mut self.entries[place].1;
-        let job = LaunchCost::new("accumulate", Pass::Update, cost::elementwise(sum.len(), 0, 3));
-        self.engine.launch(&Site::default(), job, |simd| {
+        let cost = LaunchCost::new("accumulate", Pass::Update, cost::elementwise(sum.len(), 0, 3));
+        self.engine.launch(&Site::default(), cost, |simd| {
             elementwise::update(simd, sum.as_mut_slice(), [gradient.as_slice()], |sum, [x]| {
                 sum + x
             });

@@ -1,10 +1,12 @@
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::cost::Cost;
+use crate::graph::{Family, Label};
+use crate::lock;
 use crate::tensor::Shape;
 
 /// The part of a step that some work belongs to.
@@ -48,6 +50,7 @@ pub struct Member {
     pub pass: Pass,
     /// Its FLOPs by the cost model, over all calls.
     pub flops: u64,
+    pub(crate) family: Family,
 }
 
 /// The calls of one kernel at one layer. Fused ops share a launch, and its time is not divided
@@ -92,6 +95,9 @@ pub(crate) struct Entry {
     pub shape: Vec<usize>,
     /// Each one's op and pass.
     pub members: Vec<(String, Pass)>,
+    /// Each one's family. A record of version 1 gets them as it is read.
+    #[serde(default)]
+    pub families: Vec<Family>,
     pub calls: u64,
     pub flops: u64,
     pub bytes: u64,
@@ -135,8 +141,8 @@ impl Ledger {
     /// Adds another ledger's launches to this one's.
     pub fn merge(&mut self, other: &Ledger) {
         for launch in &other.launches {
-            let job = (&launch.members[..], launch.bytes);
-            self.add((&launch.layer, &launch.shape), job, launch.calls, launch.seconds);
+            let cost = LaunchCost { members: launch.members.clone(), bytes: launch.bytes };
+            self.add(&launch.layer, &launch.shape, &cost, launch.calls, launch.seconds);
         }
     }
 
@@ -145,6 +151,7 @@ impl Ledger {
             layer: launch.layer.clone(),
             shape: launch.shape.iter().skip(1).copied().collect(),
             members: launch.members.iter().map(|member| (member.op.into(), member.pass)).collect(),
+            families: launch.members.iter().map(|member| member.family).collect(),
             calls: launch.calls,
             flops: launch.cost().flops,
             bytes: launch.bytes,
@@ -155,8 +162,9 @@ impl Ledger {
 
     pub(super) fn add(
         &mut self,
-        (layer, shape): (&str, &[usize]),
-        (members, bytes): (&[Member], u64),
+        layer: &str,
+        shape: &[usize],
+        &LaunchCost { ref members, bytes }: &LaunchCost,
         calls: u64,
         seconds: f64,
     ) {
@@ -192,6 +200,11 @@ impl Site {
         self.shape.iter().product()
     }
 
+    /// The last axis, which is what kernels put in the vector lanes.
+    pub fn channels(&self) -> usize {
+        self.shape.last().map_or(1, |&last| last.max(1))
+    }
+
     /// A site in the same layer.
     pub fn with_shape(&self, shape: &[usize]) -> Self {
         Self { layer: self.layer.clone(), shape: shape.into() }
@@ -206,13 +219,14 @@ pub(crate) struct LaunchCost {
 }
 
 impl LaunchCost {
-    pub fn new(op: &'static str, pass: Pass, cost: Cost) -> Self {
+    pub fn new(op: impl Into<Label>, pass: Pass, cost: Cost) -> Self {
         Self { bytes: cost.bytes, ..Self::default() }.with(op, pass, cost.flops)
     }
 
-    /// Adds a member that rides on the same sweep.
-    pub fn with(mut self, op: &'static str, pass: Pass, flops: u64) -> Self {
-        self.members.push(Member { op, pass, flops });
+    /// Adds a member that the same kernel computes.
+    pub fn with(mut self, op: impl Into<Label>, pass: Pass, flops: u64) -> Self {
+        let Label { name: op, family } = op.into();
+        self.members.push(Member { op, pass, flops, family });
         self
     }
 
@@ -220,5 +234,19 @@ impl LaunchCost {
     pub fn moving(mut self, floats: usize) -> Self {
         self.bytes += 4 * floats as u64;
         self
+    }
+}
+
+/// A kernel that has run, and may still gain members. Dropping it enters it in the ledger.
+pub(crate) struct OpenLaunch {
+    pub cost: LaunchCost,
+    pub(super) site: Site,
+    pub(super) seconds: f64,
+    pub(super) ledger: Arc<Mutex<Ledger>>,
+}
+
+impl Drop for OpenLaunch {
+    fn drop(&mut self) {
+        lock(&self.ledger).add(&self.site.layer, &self.site.shape, &self.cost, 1, self.seconds);
     }
 }

@@ -1,25 +1,22 @@
-//! Recording and the reverse sweep. Nothing here knows a particular op.
+//! Recording, the backward pass and the ledger. Nothing here knows a particular op.
 
 mod backward;
+mod call;
+mod contents;
 mod gradients;
-mod graph;
 mod ledger;
-mod parameter;
 mod recording;
 mod runtime;
-mod value;
 mod var;
 
-pub(crate) use backward::{ActivationBackward, Backward, Gradient};
+pub use backward::Backward;
+pub use call::Call;
+pub(crate) use contents::{Contents, Lazy};
 pub use gradients::Gradients;
-pub(crate) use graph::{Described, Detail, Graph, Step};
-pub(crate) use ledger::{Entry, LaunchCost, Site};
+pub(crate) use ledger::{Entry, LaunchCost, OpenLaunch, Site};
 pub use ledger::{Launch, Ledger, Member, Pass};
-pub(crate) use parameter::{FileLayout, Snapshot};
-pub use parameter::{Init, Parameter, Role};
 pub use recording::{Mode, Tape};
 pub use runtime::Runtime;
 pub(crate) use runtime::mix_seed;
-pub(crate) use value::{Value, channels};
 pub use var::Var;
-pub(crate) use var::{Deferred, Operand};
+pub(crate) use var::{Computed, Deferred};

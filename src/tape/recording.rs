@@ -1,18 +1,15 @@
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
-use super::backward::{ActivationBackward, Backward, Gradient, Node, Rule};
+use super::backward::{Backward, Node, Rule};
 use super::runtime::Engine;
 use super::var::Slot;
-use super::{
-    Deferred, Detail, Graph, Init, LaunchCost, Operand, Parameter, Pass, Role, Site, Value, Var,
-    channels, mix_seed,
-};
+use super::{Computed, Deferred, LaunchCost, OpenLaunch, Site, Var, mix_seed};
 use crate::error::{Result, ensure};
-use crate::kernels::elementwise::transfer;
-use crate::kernels::fusion::{Sink, Source};
+use crate::graph::{Graph, Label, Op};
 use crate::kernels::{Simd, reduce};
-use crate::{Tensor, cost};
+use crate::{Init, Parameter, Role, Tensor};
 
 /// What a [`Tape`] is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,7 +36,8 @@ pub(super) struct Recording {
     seed: u64,
     draws: Cell<u64>,
     checks_values: Cell<bool>,
-    /// None once the reverse sweep has taken them.
+    exports: Cell<bool>,
+    /// None once the backward pass has taken them.
     pub nodes: RefCell<Option<Vec<Node>>>,
     pub graph: RefCell<Graph>,
     /// The one op that has not run yet, because the next may fuse with it.
@@ -54,6 +52,7 @@ impl Tape {
             seed,
             draws: Cell::new(0),
             checks_values: Cell::new(false),
+            exports: Cell::new(false),
             nodes: RefCell::new(Some(Vec::new())),
             graph: RefCell::default(),
             deferred: RefCell::default(),
@@ -66,6 +65,21 @@ impl Tape {
         self
     }
 
+    /// Makes ops that the graph has no node for run as the ops that they are exported as.
+    pub(crate) fn exporting(self) -> Self {
+        self.0.exports.set(true);
+        self
+    }
+
+    pub(crate) fn exports(&self) -> bool {
+        self.0.exports.get()
+    }
+
+    /// The nodes so far. Only a shape-only run has any.
+    pub(crate) fn graph(&self) -> Graph {
+        self.0.graph.borrow().clone()
+    }
+
     /// What it is for.
     pub fn mode(&self) -> Mode {
         self.0.mode
@@ -74,12 +88,12 @@ impl Tape {
     /// A value that needs no gradient. Images are `[batch, rows, columns, channels]`.
     pub fn input(&self, tensor: impl Into<Tensor>) -> Var {
         let tensor = tensor.into();
-        self.constant(tensor.clone()).describe("constant", [], || Detail::Constant(tensor))
+        self.constant(tensor.clone()).described("constant", Op::Constant(tensor), &[])
     }
 
     fn constant(&self, tensor: Tensor) -> Var {
         let site = Site::default().with_shape(tensor.shape());
-        Var::ready(self, site, Operand { value: tensor.into(), node: None, origin: None })
+        Var::ready(self, site, Computed { contents: tensor.into(), node: None, origin: None })
     }
 
     /// An input whose gradient is wanted, from [`Gradients::of`](super::Gradients::of).
@@ -94,7 +108,7 @@ impl Tape {
     pub fn placeholder(&self, shape: &[usize]) -> Result<Var> {
         let mut tensor = self.alloc(shape)?;
         tensor.as_mut_slice().fill(0.0);
-        Ok(self.constant(tensor).describe("placeholder", [], || Detail::None))
+        Ok(self.constant(tensor).described("placeholder", Op::Placeholder, &[]))
     }
 
     /// The current values of `parameter`. It gets a gradient unless it is frozen or a statistic.
@@ -114,13 +128,16 @@ impl Tape {
         let site = Site { layer: snapshot.layer.clone(), shape: tensor.shape().into() };
         let node = if may_have_gradient && !snapshot.frozen && self.records() {
             let rule = Rule::Leaf(parameter.clone());
-            Some(self.push(Node { site: site.clone(), inputs: Vec::new(), through: None, rule })?)
+            Some(self.push(Node { site: site.clone(), inputs: Vec::new(), offer: None, rule })?)
         } else {
             None
         };
-        let var =
-            Var::ready(self, site, Operand { value: tensor.into(), node, origin: Some(snapshot) });
-        Ok(var.describe("parameter", [], || Detail::Parameter(parameter.clone())))
+        let var = Var::ready(
+            self,
+            site,
+            Computed { contents: tensor.into(), node, origin: Some(snapshot) },
+        );
+        Ok(var.described("parameter", Op::Parameter(parameter.clone()), &[]))
     }
 
     fn records(&self) -> bool {
@@ -149,22 +166,37 @@ impl Tape {
     pub(crate) fn launch<R: Default>(
         &self,
         site: &Site,
-        job: LaunchCost,
+        cost: LaunchCost,
         kernel: impl FnOnce(Simd) -> R,
     ) -> Result<R> {
-        self.0.engine.launch(site, job, kernel)
+        self.0.engine.launch(site, cost, kernel)
+    }
+
+    /// See [`Engine::open_launch`].
+    pub(crate) fn open_launch<R: Default>(
+        &self,
+        site: &Site,
+        cost: LaunchCost,
+        kernel: impl FnOnce(Simd) -> R,
+    ) -> Result<(R, OpenLaunch)> {
+        self.0.engine.open_launch(site, cost, kernel)
+    }
+
+    /// Enters members in the ledger whose work is all done by the kernels of other ops.
+    pub(crate) fn count(&self, site: &Site, cost: LaunchCost) -> Result<()> {
+        if cost.members.is_empty() { Ok(()) } else { self.launch(site, cost, |_| ()) }
     }
 
     /// Launches a kernel that fills a new tensor of the site's shape.
     pub(crate) fn compute(
         &self,
         site: &Site,
-        job: LaunchCost,
+        cost: LaunchCost,
         kernel: impl FnOnce(Simd, &mut [f32]),
     ) -> Result<Tensor> {
         let mut tensor = self.alloc(&site.shape)?;
-        let op = job.members[0].op;
-        self.launch(site, job, |simd| kernel(simd, tensor.as_mut_slice()))?;
+        let op = cost.members[0].op;
+        self.launch(site, cost, |simd| kernel(simd, tensor.as_mut_slice()))?;
         self.check(site, op, &tensor)?;
         Ok(tensor)
     }
@@ -183,72 +215,27 @@ impl Tape {
         Ok(())
     }
 
-    /// Launches a sweep that writes out what `source` reads as.
-    pub(crate) fn sweep<'a>(
-        &self,
-        site: &Site,
-        job: LaunchCost,
-        source: impl FnOnce() -> Source<'a>,
-    ) -> Result<Tensor> {
-        self.compute(site, job, |simd, to| {
-            transfer(simd, source().into(), Sink::new(to, channels(&site.shape)));
-        })
-    }
-
-    /// A [`Self::sweep`] whose arithmetic is counted with the ops that left it pending.
-    pub(super) fn apply<'a>(
-        &self,
-        site: &Site,
-        pass: Pass,
-        source: impl FnOnce() -> Source<'a>,
-    ) -> Result<Tensor> {
-        self.sweep(
-            site,
-            LaunchCost::new("apply", pass, cost::elementwise(site.len(), 0, 2)),
-            source,
-        )
-    }
-
-    /// `value` with nothing pending.
-    pub(crate) fn plain(&self, site: &Site, value: &Value) -> Result<Tensor> {
-        if value.is_plain() {
-            return Ok(value.buffer.clone());
-        }
-        self.apply(&site.with_shape(value.buffer.shape()), Pass::Forward, || value.source())
-    }
-
     fn push(&self, node: Node) -> Result<usize> {
         let mut nodes = self.0.nodes.borrow_mut();
-        let nodes = nodes.as_mut().ok_or_else(super::backward::already_swept)?;
+        let nodes = nodes.as_mut().ok_or_else(super::backward::used_up)?;
         nodes.push(node);
         Ok(nodes.len() - 1)
     }
 
-    /// Records an op that made `value` from `inputs`, if any of them needs a gradient.
+    /// Records an op, if any of its `inputs` needs a gradient, and returns its place on the tape.
     pub(crate) fn record(
         &self,
-        site: Site,
-        value: impl Into<Value>,
-        inputs: &[Option<usize>],
-        backward: impl FnOnce(Gradient, &mut Backward) -> Result<()> + 'static,
-    ) -> Result<Var> {
-        let node = self.record_through(&site, inputs, None, backward)?;
-        Ok(Var::ready(self, site, Operand { value: value.into(), node, origin: None }))
-    }
-
-    /// As [`Self::record`], for an op whose readers may take its gradient [`ActivationBackward`] for it.
-    pub(crate) fn record_through(
-        &self,
         site: &Site,
-        inputs: &[Option<usize>],
-        through: Option<ActivationBackward>,
-        backward: impl FnOnce(Gradient, &mut Backward) -> Result<()> + 'static,
+        label: Label,
+        inputs: Vec<Option<usize>>,
+        offer: Option<Rc<dyn Any>>,
+        backward: impl FnOnce(&mut Backward) -> Result<()> + 'static,
     ) -> Result<Option<usize>> {
         if inputs.iter().all(Option::is_none) {
             return Ok(None);
         }
-        let rule = Rule::Op(Box::new(backward));
-        self.push(Node { site: site.clone(), inputs: inputs.to_vec(), through, rule }).map(Some)
+        let rule = Rule::Op(label, Box::new(backward));
+        self.push(Node { site: site.clone(), inputs, offer, rule }).map(Some)
     }
 
     pub(super) fn forget_deferred(&self) {
@@ -256,19 +243,18 @@ impl Tape {
     }
 
     /// Runs the deferred op, if there is one.
-    pub(super) fn settle(&self) -> Result<()> {
-        self.0.deferred.take().upgrade().map_or(Ok(()), |slot| slot.operand().map(drop))
+    pub(crate) fn settle(&self) -> Result<()> {
+        self.0.deferred.take().upgrade().map_or(Ok(()), |slot| slot.computed().map(drop))
     }
 
-    /// Holds `op` back until its output is read. The op held before it runs now, so ops take effect
-    /// in the order of the program.
+    /// Holds `op` back until its output is read. The op held before it runs now.
     pub(crate) fn defer(&self, site: Site, op: Box<dyn Deferred>) -> Result<Var> {
         self.settle()?;
         let var = Var::deferred(self, site, op);
         if self.fuses() {
             self.0.deferred.replace(Rc::downgrade(&var.0));
         } else {
-            var.operand()?;
+            var.computed()?;
         }
         Ok(var)
     }

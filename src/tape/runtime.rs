@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use super::{LaunchCost, Ledger, Mode, Site, Tape};
+use super::{LaunchCost, Ledger, Mode, OpenLaunch, Site, Tape};
 use crate::error::Result;
 use crate::kernels::Simd;
 use crate::kernels::memory::Pool;
@@ -28,7 +28,7 @@ pub(crate) struct Engine {
     /// Whether kernels run. A shape-only runtime only keeps the books.
     pub computes: bool,
     pub activations: Pool,
-    /// Parameter gradients outlive the reverse sweep, and would fragment the other pool.
+    /// Parameter gradients outlive the backward pass, and would fragment the other pool.
     pub gradients: Pool,
     ledger: Arc<Mutex<Ledger>>,
 }
@@ -136,17 +136,26 @@ impl Engine {
     pub fn launch<R: Default>(
         &self,
         site: &Site,
-        job: LaunchCost,
+        cost: LaunchCost,
         kernel: impl FnOnce(Simd) -> R,
     ) -> Result<R> {
+        self.open_launch(site, cost, kernel).map(|(result, _)| result)
+    }
+
+    /// As [`Self::launch`], for a kernel whose members are not all known yet.
+    pub fn open_launch<R: Default>(
+        &self,
+        site: &Site,
+        cost: LaunchCost,
+        kernel: impl FnOnce(Simd) -> R,
+    ) -> Result<(R, OpenLaunch)> {
         let (simd, start) = (self.simd.clone()?, Instant::now());
         let (result, seconds) = if self.computes {
             (kernel(simd), start.elapsed().as_secs_f64())
         } else {
             (R::default(), 0.0)
         };
-        lock(&self.ledger).add((&site.layer, &site.shape), (&job.members, job.bytes), 1, seconds);
-        Ok(result)
+        Ok((result, OpenLaunch { cost, site: site.clone(), seconds, ledger: self.ledger.clone() }))
     }
 }
 

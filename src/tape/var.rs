@@ -2,11 +2,13 @@ use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::{Gradients, Site, Snapshot, Tape, Value};
+use super::{Contents, Gradients, Site, Tape};
 use crate::Tensor;
 use crate::error::{Error, Result, ensure, invalid};
+use crate::graph::{Node, Op};
+use crate::parameter::Snapshot;
 
-/// A value on a [`Tape`]. Its methods and the operators `+`, `-` and `*` are the ops.
+/// A value on a [`Tape`]. Its methods and the operators `+`, `-`, `*` and `/` are the ops.
 ///
 /// Ops take a `Var` by value. Clone one, which is cheap, to use it twice. One that is passed on
 /// without a clone lets a convolution, its batch norm and its activation run as one kernel.
@@ -16,13 +18,13 @@ pub struct Var(pub(super) Rc<Slot>);
 pub(super) struct Slot {
     tape: Tape,
     site: Site,
-    pub id: Cell<usize>,
+    id: Cell<usize>,
     state: RefCell<State>,
 }
 
 enum State {
     Deferred(Box<dyn Deferred>),
-    Ready(Operand),
+    Ready(Computed),
     Failed(Error),
     /// The deferred op has been merged into the next.
     Taken,
@@ -30,24 +32,22 @@ enum State {
 
 /// A computed value, as an op takes it.
 #[derive(Clone)]
-pub(crate) struct Operand {
-    pub value: Value,
+pub(crate) struct Computed {
+    pub contents: Contents,
     /// Its place on the tape, if it needs a gradient.
     pub node: Option<usize>,
     /// The parameter that it is, if any.
     pub origin: Option<Snapshot>,
 }
 
-/// An op whose shapes are checked, and which later ops may still extend.
+/// An op whose shapes are checked, and which later ops may still extend. It never runs unless its
+/// output is read or another op is deferred, so it must have no other effect.
 pub(crate) trait Deferred: Any {
-    fn run(self: Box<Self>, tape: &Tape, site: &Site) -> Result<Operand>;
-
-    /// Whether it must run even if nothing reads its output.
-    fn uses_batch_statistics(&self) -> bool;
+    fn run(self: Box<Self>, tape: &Tape, site: &Site) -> Result<Computed>;
 }
 
 impl Slot {
-    pub fn operand(&self) -> Result<Operand> {
+    pub fn computed(&self) -> Result<Computed> {
         let state = match self.state.replace(State::Taken) {
             State::Deferred(op) => {
                 op.run(&self.tape, &self.site).map_or_else(State::Failed, State::Ready)
@@ -56,18 +56,9 @@ impl Slot {
         };
         self.state.replace(state);
         match &*self.state.borrow() {
-            State::Ready(operand) => Ok(operand.clone()),
+            State::Ready(computed) => Ok(computed.clone()),
             State::Failed(error) => Err(error.clone()),
             State::Deferred(_) | State::Taken => unreachable!("only the last owner takes an op"),
-        }
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        if matches!(self.state.get_mut(), State::Deferred(op) if op.uses_batch_statistics()) {
-            // Nobody is left to hear of a failure.
-            let _ = self.operand();
         }
     }
 }
@@ -77,8 +68,8 @@ impl Var {
         Self(Rc::new(Slot { tape: tape.clone(), site, id: Cell::new(0), state: state.into() }))
     }
 
-    pub(crate) fn ready(tape: &Tape, site: Site, operand: Operand) -> Self {
-        Self::new(tape, site, State::Ready(operand))
+    pub(crate) fn ready(tape: &Tape, site: Site, computed: Computed) -> Self {
+        Self::new(tape, site, State::Ready(computed))
     }
 
     pub(super) fn deferred(tape: &Tape, site: Site, op: Box<dyn Deferred>) -> Self {
@@ -98,7 +89,7 @@ impl Var {
     /// Its elements.
     pub fn tensor(&self) -> Result<Tensor> {
         ensure!(self.tape().computes(), "a shape-only run has no values to read");
-        Ok(self.plain()?.0)
+        self.plain()
     }
 
     /// Its one element.
@@ -119,47 +110,64 @@ impl Var {
 
     /// The same value, with no gradient flowing back through it.
     pub fn detach(self) -> Result<Var> {
-        let operand = Operand { node: None, ..self.operand()? };
-        let detached = Self::ready(self.tape(), self.site().clone(), operand);
+        let computed = Computed { node: None, ..self.computed()? };
+        let detached = Self::ready(self.tape(), self.site().clone(), computed);
         detached.0.id.set(self.id());
         Ok(detached)
     }
 
     /// The gradients of this one-element value, for every unfrozen parameter and every
-    /// [variable](Tape::variable) that it depends on. The sweep uses the tape up.
+    /// [variable](Tape::variable) that it depends on. The pass uses the tape up.
     pub fn backward(&self) -> Result<Gradients> {
         ensure!(
             self.site().len() == 1,
             "`backward` needs a loss of one element, and the shape is {:?}: take its `sum` or `mean`",
             self.shape()
         );
-        let root = self.operand()?.node.ok_or_else(|| {
+        let root = self.computed()?.node.ok_or_else(|| {
             invalid!(
                 "nothing behind this value needs a gradient: its tape is in {:?} mode, and only \
                  Train and Explain tapes record, for unfrozen parameters and variables",
                 self.tape().mode()
             )
         })?;
-        super::backward::sweep(self.tape(), root)
+        let mut gradients = Gradients::new(self.tape().0.engine.clone());
+        super::backward::backward_into(&mut gradients, self.tape(), root, 1.0, &mut |_, _| ())?;
+        Ok(gradients)
     }
 
     pub(crate) fn site(&self) -> &Site {
         &self.0.site
     }
 
-    pub(crate) fn operand(&self) -> Result<Operand> {
-        self.0.operand()
+    pub(crate) fn computed(&self) -> Result<Computed> {
+        self.0.computed()
     }
 
-    /// Its elements with nothing pending, and its place on the tape.
-    pub(crate) fn plain(&self) -> Result<(Tensor, Option<usize>)> {
-        let operand = self.operand()?;
-        Ok((self.tape().plain(self.site(), &operand.value)?, operand.node))
+    /// Its elements with nothing pending.
+    pub(crate) fn plain(&self) -> Result<Tensor> {
+        self.computed()?.contents.plain(self.tape(), self.site())
+    }
+
+    /// Its place in the tape's graph.
+    pub(crate) fn id(&self) -> usize {
+        self.0.id.get()
+    }
+
+    /// Enters an op's new output in the graph of a shape-only run.
+    pub(crate) fn described(self, name: &'static str, op: Op, inputs: &[Var]) -> Self {
+        if !self.tape().computes() {
+            let (layer, shape) = (self.site().layer.clone(), self.shape().to_vec());
+            let node =
+                Node { op, name, layer, inputs: inputs.iter().map(Var::id).collect(), shape };
+            self.0.id.set(self.tape().0.graph.borrow_mut().push(node));
+        }
+        self
     }
 
     /// Whether it is computed and needs no gradient.
     pub(crate) fn is_constant(&self) -> bool {
-        matches!(&*self.0.state.borrow(), State::Ready(Operand { node: None, .. }))
+        matches!(&*self.0.state.borrow(), State::Ready(Computed { node: None, .. }))
     }
 
     /// Fails unless `other` is on the same tape.

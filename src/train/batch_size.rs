@@ -1,18 +1,18 @@
 //! Refusing a batch that is too large for the memory, or too small for a batch norm, before any of it
 //! is allocated.
 
-use super::{Trainer, probe};
+use super::{Trainer, head};
 use crate::data::Dataset;
 use crate::error::{Error, Result, ensure, invalid};
-use crate::tape::{Detail, Step};
-use crate::{Parameter, Ranks, Runtime, budget};
+use crate::graph::{Node, Op};
+use crate::{Parameter, Ranks, Runtime, Var, budget};
 
 /// The kernels' working space on each thread, and the record, the report and the probes of the peak.
 const BYTES_FOR_A_THREAD: u64 = 4 << 20;
 const OTHER_BYTES: u64 = 16 << 20;
 
 pub(super) fn check(trainer: &Trainer, train: &dyn Dataset, ranks: Ranks) -> Result<()> {
-    let (settings, images, input) = (&trainer.settings, train.labels().len(), train.shape());
+    let (settings, images, input) = (&trainer.settings, train.len(), train.shape());
     let trace = |batch: usize| {
         let shape = [&[batch.div_ceil(ranks.count())], &input[..]].concat();
         Trace::of(trainer, &shape, images, ranks)
@@ -35,7 +35,7 @@ pub(super) fn check(trainer: &Trainer, train: &dyn Dataset, ranks: Ranks) -> Res
     let works = |&size: &usize| matches!(trace(size), Trace { bytes, starved_norm: None } if bytes <= available);
     let advice = || match halves.take_while(|&size| size >= least).find(works) {
         Some(size) => format!(
-            "a batch of {size} fits, and --batch {size} --accumulate {} makes updates as large",
+            "a batch of {size} fits, and `Settings::batch` {size} `Settings::accumulate` {} makes updates as large",
             batch.div_ceil(size) * settings.accumulate
         ),
         None => "no batch that can learn fits, so use a smaller size or model".to_owned(),
@@ -64,7 +64,11 @@ impl Trace {
             (trainer, Runtime::shapes_only());
         let trains_network = classifier.is_none() || settings.epochs > 1;
         let tape = if trains_network { runtime.train() } else { runtime.infer() };
-        let output = tape.placeholder(shape).and_then(|input| model.forward(input)?.sum());
+        let output = tape.placeholder(shape).and_then(|input| {
+            let sums = model.outputs(input)?.into_iter().map(Var::sum);
+            sums.reduce(|total, sum| total? + sum?)
+                .unwrap_or_else(|| Err(invalid!("the model gives no output")))
+        });
         let graph = tape.graph();
         let result = output
             .and_then(|sum| if trains_network { sum.backward().map(drop) } else { sum.finish() });
@@ -72,10 +76,10 @@ impl Trace {
         if let Err(Error::OutOfMemory { bytes }) = result {
             return Self { bytes: bytes as u64, starved_norm: None };
         }
-        let starved = |step: &Step| match &step.detail {
-            Detail::Statistics { mean, .. } if trains_network && !mean.is_frozen() => {
+        let starved = |node: &Node| match &node.op {
+            Op::BatchNorm { mean, .. } if trains_network && !mean.is_frozen() => {
                 let layer = mean.name().trim_end_matches(".running_mean").to_owned();
-                (step.shape.iter().product::<usize>() == mean.len()).then_some(layer)
+                (node.positions() == 1).then_some(layer)
             }
             _ => None,
         };
@@ -95,9 +99,9 @@ impl Trace {
             classifier.and_then(|[_, layer]| layer.parameters().into_iter().next())
         {
             let width = weight.shape().first().copied().unwrap_or(1);
-            len += 3 * images.min(probe::most_images(width)) * width;
+            len += 3 * images.min(head::most_images(width)) * width;
         }
         let bytes = runtime.budgeted_bytes().saturating_add(4 * len as u64);
-        Self { bytes, starved_norm: graph.iter().find_map(starved) }
+        Self { bytes, starved_norm: graph.nodes.iter().find_map(starved) }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::Instant;
 
-use super::run::is_trained;
+use super::state::is_trained;
 use crate::error::{Result, invalid};
 use crate::ranks::Ticket;
 use crate::{Gradients, Parameter, Ranks, Runtime, Tensor};

@@ -6,6 +6,8 @@ use super::{Evaluation, Record, Settings};
 use crate::Ledger;
 use crate::data::Splits;
 use crate::model::Description;
+use crate::task::classify::{ACCURACY, BALANCED_ACCURACY};
+use crate::task::{Metric, Scores};
 
 /// Something that happened in a run.
 #[derive(Clone, Copy)]
@@ -25,7 +27,7 @@ pub enum Event<'a> {
     /// Something was assumed or decided that the user should hear of.
     Note(&'a str),
     /// The starting weights are validated, and compete for best.
-    StartScored(&'a Evaluation),
+    StartScored(&'a Scores),
     /// The flips of [`Augmentation::mirror`](crate::data::Augmentation::mirror) have changed.
     Flips {
         /// The classes that are now mirrored left to right.
@@ -52,8 +54,10 @@ pub enum Event<'a> {
     /// An epoch is validated, and saved if there is a run folder. Past 100 epochs, very short ones are
     /// saved several at a time.
     Epoch(&'a EpochMetrics),
-    /// The run is over.
+    /// A classifier's run is over.
     Finished(&'a Outcome),
+    /// That of another task is.
+    TaskFinished(&'a Outcome<Scores>),
 }
 
 /// What a run is about to do.
@@ -64,6 +68,10 @@ pub struct Plan<'a> {
     pub settings: &'a Settings,
     /// What its model is saved with.
     pub description: Option<&'a Description>,
+    /// The name of its task, which for a classifier says its loss and its teacher.
+    pub task: String,
+    /// Whether its score is an accuracy.
+    pub is_classifier: bool,
     /// The model's learned values, frozen or not.
     pub parameters: usize,
     /// The shape of one input.
@@ -105,12 +113,17 @@ pub struct EpochMetrics {
     pub stage: Stage,
     /// The mean loss that was minimised, with its smoothing.
     pub train_loss: f32,
-    /// The mean plain cross-entropy of the validation images.
+    /// The mean loss of the validation images. A classifier's is the plain cross-entropy.
     pub val_loss: f32,
-    /// The share of them that is right, from 0 to 1.
+    /// The share of them that is right, from 0 to 1. It is NaN unless the model is a classifier.
+    #[serde(default = "nan", skip_serializing_if = "is_nan")]
     pub val_accuracy: f32,
-    /// The mean of their classes' recalls.
+    /// The mean of their classes' recalls, likewise.
+    #[serde(default = "nan", skip_serializing_if = "is_nan")]
     pub val_balanced_accuracy: f32,
+    /// The metrics of any other task.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub val_metrics: Vec<Metric>,
     /// Whether no earlier epoch validated as well.
     pub is_best: bool,
     /// The highest learning rate that it used.
@@ -149,6 +162,37 @@ pub struct EpochMetrics {
     pub remaining_seconds: f64,
 }
 
+impl EpochMetrics {
+    /// How it validated.
+    pub fn scores(&self) -> Scores {
+        let scores = Scores::new(self.val_loss);
+        match self.val_accuracy.is_nan() {
+            true => Scores { metrics: self.val_metrics.clone(), ..scores },
+            false => scores
+                .with_score(ACCURACY, self.val_accuracy)
+                .with_score(BALANCED_ACCURACY, self.val_balanced_accuracy),
+        }
+    }
+
+    pub(super) fn set_scores(&mut self, scores: &Scores) {
+        self.val_loss = scores.loss;
+        match &scores.metrics[..] {
+            [first, second] if [&*first.name, &second.name] == [ACCURACY, BALANCED_ACCURACY] => {
+                (self.val_accuracy, self.val_balanced_accuracy) = (first.value, second.value);
+            }
+            others => self.val_metrics = others.to_vec(),
+        }
+    }
+}
+
+fn nan() -> f32 {
+    f32::NAN
+}
+
+fn is_nan(value: &f32) -> bool {
+    value.is_nan()
+}
+
 fn one() -> usize {
     1
 }
@@ -168,7 +212,7 @@ pub enum Stop {
 /// The result of a run. The model is left with the weights of the best epoch.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Outcome {
+pub struct Outcome<Scored = Evaluation> {
     /// Every epoch, those before a resumption too.
     pub history: Vec<EpochMetrics>,
     /// The epoch that validated best, counting from 1, or 0 for the starting weights.
@@ -176,11 +220,20 @@ pub struct Outcome {
     /// Why it ended.
     pub stop: Stop,
     /// The best epoch's result on the validation images.
-    pub validation: Evaluation,
+    pub validation: Scored,
     /// Its result on the test images.
-    pub test: Option<Evaluation>,
+    pub test: Option<Scored>,
     /// The kernel launches of the training steps since the run started or was resumed.
     pub ledger: Ledger,
     /// What its report shows.
     pub record: Record,
+}
+
+impl<Scored> Outcome<Scored> {
+    /// `convert` hears whether a result is the test's.
+    pub(super) fn map<T>(self, convert: impl Fn(Scored, bool) -> T) -> Outcome<T> {
+        let Self { history, best_epoch, stop, validation, test, ledger, record } = self;
+        let (validation, test) = (convert(validation, false), test.map(|test| convert(test, true)));
+        Outcome { history, best_epoch, stop, validation, test, ledger, record }
+    }
 }

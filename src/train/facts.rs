@@ -5,25 +5,21 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::run::is_trained;
+use super::state::is_trained;
 use super::{Freeze, Job, Settings, Trainer};
 use crate::data::Dataset;
 use crate::error::{Result, invalid};
 use crate::model::TensorReader;
-use crate::nn::Layer;
+use crate::nn::Model;
+use crate::task::Task;
+use crate::task::classify::PLAIN;
+use crate::text::last_part;
 
 /// Names and values, in the order in which they are shown.
 pub(crate) type Facts = Vec<(String, String)>;
 
 pub(super) fn fact(name: &str, value: impl ToString) -> (String, String) {
     (name.to_owned(), value.to_string())
-}
-
-/// The name at the end of `path`. A report is made to be shared, and the rest shows a user's folders.
-pub(super) fn last_part(path: &Path) -> String {
-    let whole = std::path::absolute(path).unwrap_or_default();
-    let name = whole.file_name().or(path.file_name()).unwrap_or_default();
-    name.to_string_lossy().into_owned()
 }
 
 pub(super) fn of_job(job: &Job, start: Option<&str>) -> Facts {
@@ -42,12 +38,12 @@ pub(super) fn of_job(job: &Job, start: Option<&str>) -> Facts {
 }
 
 /// The learned values that are not frozen.
-pub(crate) fn trained_count(model: &dyn Layer) -> usize {
+pub(crate) fn trained_count(model: &dyn Model) -> usize {
     let trained = model.parameters().into_iter().filter(is_trained);
     trained.map(|weights| weights.shape().iter().product::<usize>()).sum()
 }
 
-pub(super) fn of_model(model: &dyn Layer, input: &[usize]) -> Facts {
+pub(super) fn of_model(model: &dyn Model, input: &[usize]) -> Facts {
     vec![
         fact("parameters", model.parameter_count()),
         fact("trained parameters", trained_count(model)),
@@ -55,16 +51,22 @@ pub(super) fn of_model(model: &dyn Layer, input: &[usize]) -> Facts {
     ]
 }
 
-pub(super) fn of_run(trainer: &Trainer, [train, validation]: [&dyn Dataset; 2]) -> Result<Facts> {
+pub(super) fn of_run(
+    trainer: &Trainer,
+    task: &dyn Task,
+    [train, validation]: [&dyn Dataset; 2],
+) -> Result<Facts> {
     let architecture = trainer.folder.and_then(|(_, saved)| saved.architecture.as_ref());
     let mut facts = Vec::from_iter(architecture.map(|model| fact("model", model.name())));
     facts.extend(trainer.facts.iter().cloned());
     facts.extend(of_model(trainer.model, &train.shape()));
-    facts.push(fact("classes", train.classes().len()));
+    let name = task.name();
+    facts.extend((name != PLAIN).then(|| fact("task", without_checksum(&name))));
+    facts.extend((!train.classes().is_empty()).then(|| fact("classes", train.classes().len())));
     let splits =
         [("training", Some(train)), ("validation", Some(validation)), ("test", trainer.test)];
     let count = |(name, data): (_, Option<&dyn Dataset>)| {
-        Some(fact(&format!("{name} images"), data?.labels().len()))
+        Some(fact(&format!("{name} images"), data?.len()))
     };
     facts.extend(splits.into_iter().filter_map(count));
     let mut settings = fields(&trainer.settings)?;
@@ -74,6 +76,9 @@ pub(super) fn of_run(trainer: &Trainer, [train, validation]: [&dyn Dataset; 2]) 
     );
     if trainer.settings.epochs == Settings::MOST_EPOCHS {
         settings.remove("epochs");
+    }
+    if task.built_in().is_none() {
+        settings.retain(|name, _| !["label smoothing", "balance"].contains(&&**name));
     }
     if trainer.has_own_optimizer {
         settings.retain(|name, _| !["method", "learning rate", "weight decay"].contains(&&**name));
@@ -88,11 +93,15 @@ pub(super) fn in_checkpoint(path: &Path) -> Result<Facts> {
     let identity: Option<BTreeMap<String, String>> =
         TensorReader::open(path)?.metadata("identity")?;
     let facts = identity.unwrap_or_default().into_iter().map(|(name, text)| {
-        let text = text.split(" with checksum ").next().unwrap_or_default();
+        let text = without_checksum(&text);
         let value = serde_json::from_str(text).unwrap_or(Value::from(text));
         (name, in_words(&value))
     });
     Ok(facts.filter(|(name, _)| name != "classes").collect())
+}
+
+pub(crate) fn without_checksum(text: &str) -> &str {
+    text.split(" with checksum ").next().unwrap_or_default()
 }
 
 /// The fields of a struct, with spaces in their names.

@@ -9,7 +9,7 @@ use same_file::Handle;
 use super::EpochMetrics;
 use crate::Ranks;
 use crate::data::Fingerprints;
-use crate::error::{Error, InFile, Result};
+use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::model::Replacement;
 
 pub(super) const CHECKPOINT: &str = "checkpoint.safetensors";
@@ -70,7 +70,9 @@ impl Claim {
     fn remove(&self, name: &str) -> Result<()> {
         let path = self.folder.join(name);
         match self.check().and_then(|()| fs::remove_file(&path)) {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(Error::file(path, cause)),
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                Err(Error::in_file(path, cause))
+            }
             _ => Ok(()),
         }
     }
@@ -93,7 +95,8 @@ impl RunFolder {
         let mut lock = open().in_file(&lock_path)?;
         let has_lock = match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
-                return Err(Error::file(path, "another run is using this folder"));
+                return Err(Error::file(path, "another run is using this folder")
+                    .of_kind(ErrorKind::Conflict));
             }
             result => result.is_ok(),
         };
@@ -113,14 +116,15 @@ impl RunFolder {
             (None, _) | (_, Existing::Overwrite) => return Ok(()),
             (Some(NEXT_CHECKPOINT | CHECKPOINT), Existing::Resume) => return Ok(()),
             (Some(NEXT_CHECKPOINT | CHECKPOINT), _) => {
-                "holds a run: pass --resume to go on with it,".to_owned()
+                "holds a run: pass `Existing::Resume` to go on with it,".to_owned()
             }
             (Some(name), _) => format!("holds {name}, and no checkpoint to resume from: pass"),
         };
         Err(Error::file(
             &self.path,
-            format!("{refusal} --overwrite to replace it, or another --out"),
-        ))
+            format!("{refusal} `Existing::Overwrite` to replace it, or another `Job::out`"),
+        )
+        .of_kind(ErrorKind::Conflict))
     }
 
     fn first_file(&self) -> Option<&'static str> {
@@ -174,7 +178,8 @@ impl RunFolder {
             return Err(Error::file(
                 &self.path,
                 "holds a run: open it again to resume or overwrite it",
-            ));
+            )
+            .of_kind(ErrorKind::Conflict));
         }
         Ok(checkpoint.filter(|_| !overwrites))
     }

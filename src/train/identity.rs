@@ -14,6 +14,8 @@ use crate::data::{Augmentation, Dataset};
 use crate::error::{Result, ensure, invalid};
 use crate::model::{Description, Preprocessing};
 use crate::tape::mix_seed;
+use crate::task::Task;
+use crate::task::classify::PLAIN;
 
 /// What a resumed run must share with its checkpoint, in words that can be shown when they differ.
 #[derive(Default, Serialize, Deserialize)]
@@ -22,11 +24,12 @@ pub(super) struct Identity(BTreeMap<String, String>);
 impl Identity {
     pub fn of(
         trainer: &Trainer,
+        task: &dyn Task,
         description: &Description,
         [train, validation]: [&dyn Dataset; 2],
     ) -> Result<Self> {
         let fingerprints = [train.fingerprint()?, validation.fingerprint()?];
-        let mut identity = Self::outline(trainer, [train, validation], fingerprints)?;
+        let mut identity = Self::outline(trainer, task, [train, validation], fingerprints)?;
         identity.add_fields(&description.preprocessing)?;
         let Preprocessing { fit, background, bits, .. } = &description.preprocessing;
         identity.add_fields(&json!({ "fit": fit, "background": background, "bits": bits }))?;
@@ -41,13 +44,18 @@ impl Identity {
     }
 
     /// Fails unless this rank is about to do what rank 0 is. It reads no input.
-    pub fn check_among(ranks: Ranks, trainer: &Trainer, data: [&dyn Dataset; 2]) -> Result<()> {
+    pub fn check_among(
+        ranks: Ranks,
+        trainer: &Trainer,
+        task: &dyn Task,
+        data: [&dyn Dataset; 2],
+    ) -> Result<()> {
         if ranks.count() == 1 {
             return Ok(());
         }
-        let mut own = Self::outline(trainer, data, [0; 2])?;
+        let mut own = Self::outline(trainer, task, data, [0; 2])?;
         own.0.insert("input".to_owned(), format!("{:?}", data[0].shape()));
-        own.add_labels("test images", trainer.test.map_or(&[], Dataset::labels), 0);
+        own.add_data("test images", trainer.test, 0);
         let first = ranks.broadcast(0, serde_json::to_vec(&own).unwrap_or_default())?;
         let first = serde_json::from_slice(&first).map_err(|cause| invalid!("{cause}"))?;
         let differences = own.differences(&first, ["rank 0 has", "this rank"]);
@@ -55,11 +63,16 @@ impl Identity {
         Ok(())
     }
 
-    fn outline(trainer: &Trainer, data: [&dyn Dataset; 2], fingerprints: [u64; 2]) -> Result<Self> {
+    fn outline(
+        trainer: &Trainer,
+        task: &dyn Task,
+        data: [&dyn Dataset; 2],
+        fingerprints: [u64; 2],
+    ) -> Result<Self> {
         let mut identity = Self::default();
         identity.add_fields(&trainer.settings)?;
-        identity.add_labels("training images", data[0].labels(), fingerprints[0]);
-        identity.add_labels("validation images", data[1].labels(), fingerprints[1]);
+        identity.add_data("training images", Some(data[0]), fingerprints[0]);
+        identity.add_data("validation images", Some(data[1]), fingerprints[1]);
         for (name, only_frozen) in [("model tensors", false), ("frozen tensors", true)] {
             let mut parameters = trainer.model.parameters();
             parameters.retain(|parameter| parameter.is_frozen() || !only_frozen);
@@ -67,15 +80,17 @@ impl Identity {
         }
         let others = [
             ("classes", format!("{:?}", data[0].classes())),
+            ("task", task.name()),
             ("classifier stage", trainer.classifier.is_some().to_string()),
         ];
         identity.0.extend(others.map(|(name, value)| (name.to_owned(), value)));
         Ok(identity)
     }
 
-    fn add_labels(&mut self, name: &str, labels: &[usize], fingerprint: u64) {
+    fn add_data(&mut self, name: &str, data: Option<&dyn Dataset>, fingerprint: u64) {
+        let labels = data.map_or(&[][..], Dataset::labels);
         let hash = labels.iter().fold(fingerprint, |hash, &label| mix_seed(hash, label as u64));
-        self.add_set(name, labels.len(), hash);
+        self.add_set(name, data.map_or(0, Dataset::len), hash);
     }
 
     fn add_fields(&mut self, value: &impl Serialize) -> Result<()> {
@@ -127,8 +142,10 @@ impl Identity {
     }
 
     /// Fails, naming each difference. What `earlier` does not record is not compared.
-    pub fn check_against(&self, earlier: &Self) -> Result<()> {
-        let changes = self.differences(earlier, ["was", "is now"]);
+    pub fn check_against(&self, mut earlier: Self) -> Result<()> {
+        // Version 1 had no other.
+        earlier.0.entry("task".to_owned()).or_insert(PLAIN.to_owned());
+        let changes = self.differences(&earlier, ["was", "is now"]);
         ensure!(changes.is_empty(), "the run cannot go on, because these have changed:{changes}");
         Ok(())
     }

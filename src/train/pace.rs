@@ -14,11 +14,13 @@ pub(super) struct Pace {
     took: Duration,
 }
 
-impl Pace {
-    pub fn new() -> Self {
+impl Default for Pace {
+    fn default() -> Self {
         Self { epochs: 0, ended: Instant::now(), took: Duration::ZERO }
     }
+}
 
+impl Pace {
     pub fn is_due(&self, epochs: usize) -> bool {
         epochs - self.epochs >= epochs.div_ceil(ALWAYS)
             || self.ended.elapsed() >= PATIENCE * self.took

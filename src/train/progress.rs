@@ -1,8 +1,10 @@
 use serde::{Deserialize, Serialize};
 
-use super::{EpochMetrics, Evaluation, Settings, Stage, Stop};
+use super::{EpochMetrics, Settings, Stage, Stop};
 use crate::data::Flips;
 use crate::error::Result;
+use crate::task::Scores;
+use crate::task::classify::BALANCED_ACCURACY;
 use crate::{Ledger, Pass, Ranks};
 
 /// A trial has gained if it leaves less than this share of the first epoch's validation loss.
@@ -21,7 +23,7 @@ pub(super) struct Progress {
     pub stop: Option<Stop>,
     /// How the starting weights validated, if they compete for best.
     #[serde(default)]
-    pub start: Option<Score>,
+    pub start: Option<Scores>,
     #[serde(default)]
     pub round: Round,
     /// What the latest validation took. A time budget leaves that much for the next.
@@ -38,32 +40,6 @@ pub(super) struct Progress {
 pub(super) struct Round {
     pub epochs_before: usize,
     pub steps_before: u64,
-}
-
-/// How weights validated.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Score {
-    accuracy: f32,
-    balanced_accuracy: f32,
-    loss: f32,
-}
-
-impl Score {
-    pub fn of(result: &Evaluation) -> Self {
-        let (accuracy, balanced_accuracy) = (result.accuracy(), result.balanced_accuracy());
-        Self { accuracy, balanced_accuracy, loss: result.loss() }
-    }
-
-    fn of_epoch(metrics: &EpochMetrics) -> Self {
-        let EpochMetrics { val_accuracy: accuracy, val_balanced_accuracy, val_loss: loss, .. } =
-            *metrics;
-        Self { accuracy, balanced_accuracy: val_balanced_accuracy, loss }
-    }
-
-    /// The higher, the better.
-    fn merit(self, settings: &Settings) -> (f32, f32) {
-        (if settings.balance { self.balanced_accuracy } else { self.accuracy }, -self.loss)
-    }
 }
 
 /// The part of the current epoch that is done.
@@ -129,9 +105,9 @@ impl Progress {
         self.best().map_or(0, |best| best.epoch)
     }
 
-    /// The validation accuracy of the current weights, if they have one.
-    pub fn latest_accuracy(&self) -> Option<f32> {
-        self.history.last().map(Score::of_epoch).or(self.start).map(|score| score.accuracy)
+    /// How the current weights validated, if they have.
+    pub fn latest_scores(&self) -> Option<Scores> {
+        self.history.last().map(EpochMetrics::scores).or_else(|| self.start.clone())
     }
 
     /// Lets a finished run go on, if `settings` leave room.
@@ -188,9 +164,10 @@ impl Progress {
     pub fn close_epoch(
         &mut self,
         stage: Stage,
-        validation: &Evaluation,
+        scores: &Scores,
         settings: &Settings,
-        (ranks, peak_gflops_per_s): (usize, f64),
+        ranks: usize,
+        peak_gflops_per_s: f64,
     ) -> EpochMetrics {
         let tally = std::mem::take(&mut self.epoch);
         let [forward_flops, backprop_input_flops, backprop_filter_flops, flops] = tally.flops;
@@ -199,9 +176,10 @@ impl Progress {
             epoch: self.history.len() + 1,
             stage,
             train_loss: tally.loss(),
-            val_loss: validation.loss(),
-            val_accuracy: validation.accuracy(),
-            val_balanced_accuracy: validation.balanced_accuracy(),
+            val_loss: f32::NAN,
+            val_accuracy: f32::NAN,
+            val_balanced_accuracy: f32::NAN,
+            val_metrics: Vec::new(),
             is_best: false,
             learning_rate: tally.learning_rate,
             flops,
@@ -222,9 +200,10 @@ impl Progress {
             elapsed_seconds: self.elapsed_seconds,
             remaining_seconds: 0.0,
         };
-        let best = self.best().map(Score::of_epoch).or(self.start);
-        metrics.is_best = best
-            .is_none_or(|best| best.merit(settings) < Score::of_epoch(&metrics).merit(settings));
+        metrics.set_scores(scores);
+        let best = self.best().map(EpochMetrics::scores).or_else(|| self.start.clone());
+        let preferred = settings.balance.then_some(BALANCED_ACCURACY);
+        metrics.is_best = best.is_none_or(|best| best.merit(preferred) < scores.merit(preferred));
         let since = if metrics.is_best { metrics.epoch } else { self.best_epoch() };
         let stale = metrics.epoch.saturating_sub(since.max(self.round.epochs_before));
         let ends_trial = settings.trial.is_some_and(|trial| trial.epochs == metrics.epoch);
@@ -250,7 +229,7 @@ impl Progress {
     /// Whether the trial has done so much better than the first epoch that more is worth its time.
     fn has_gained(&self, latest: &EpochMetrics) -> bool {
         let has_fallen = |first: &EpochMetrics| latest.val_loss < TRIAL_GAIN * first.val_loss;
-        latest.val_accuracy < 1.0 && self.history.first().is_none_or(has_fallen)
+        latest.val_accuracy != 1.0 && self.history.first().is_none_or(has_fallen)
     }
 
     fn remaining_seconds(&self, latest: &EpochMetrics, settings: &Settings) -> f64 {

@@ -31,9 +31,10 @@ impl Settings {
             [_, _, _] => (small, 4),
             _ => (Self::default(), 10),
         };
-        let steps = data.labels().len().div_ceil(settings.batch).max(1);
+        let steps = data.len().div_ceil(settings.batch).max(1);
         Self {
             epochs: (800 / steps).max((3000 / steps).min(10)).clamp(least_epochs, 50),
+            augmentation: for_classes(data, settings.augmentation),
             ..settings
         }
     }
@@ -45,14 +46,13 @@ impl Settings {
         Self {
             epochs: 7,
             method: Method::Muon,
-            learning_rate: 4e-4 * (data.labels().len() as f32 / 4000.0).sqrt().clamp(0.2, 0.6),
+            learning_rate: 4e-4 * (data.len() as f32 / 4000.0).sqrt().clamp(0.2, 0.6),
             weight_decay: 0.01,
             clip_norm: Some(1.0),
-            augmentation: Augmentation {
-                zoom: is_image,
-                mirror: is_image,
-                ..Augmentation::default()
-            },
+            augmentation: for_classes(
+                data,
+                Augmentation { zoom: is_image, mirror: is_image, ..Augmentation::default() },
+            ),
             freeze_statistics: true,
             ..Self::from_scratch(data)
         }
@@ -64,6 +64,11 @@ impl Settings {
     pub fn for_weights_of(self, model: &(impl Module + ?Sized)) -> Self {
         Self { learning_rate: self.learning_rate * weight_scale(model), ..self }
     }
+}
+
+/// Other targets than classes may not survive it.
+fn for_classes(data: &dyn Dataset, augmentation: Augmentation) -> Augmentation {
+    if data.classes().is_empty() { Augmentation::default() } else { augmentation }
 }
 
 /// The median root mean square of the filters that have values, over [`SMALL_WEIGHTS`].

@@ -8,14 +8,18 @@ use serde::{Deserialize, Serialize};
 use super::facts::{self, Facts};
 use super::folder::{CHECKPOINT, Claim, METRICS, PAGE, RECORD};
 use super::progress::Progress;
-use super::review::Review;
-use super::{EpochMetrics, Evaluation, RunFolder, Stop};
+use super::validation::Validated;
+use super::{EpochMetrics, RunFolder, Stop};
 use crate::Ledger;
 use crate::data::Dataset;
 use crate::error::{Error, InFile, Result};
+use crate::graph::Family;
 use crate::kernels::Machine;
 use crate::model::{Replacement, check_version};
 use crate::tape::Entry;
+use crate::task::classify::Review;
+use crate::task::{Scored, Scores, Task};
+use crate::text::last_part;
 
 const VERSION: u64 = 2;
 
@@ -31,6 +35,9 @@ pub struct Record {
     pub(crate) kernels: Vec<Entry>,
     pub(crate) validation: Option<Review>,
     pub(crate) test: Option<Review>,
+    /// Those of a task that has no review.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) test_scores: Option<Scores>,
     #[serde(default)]
     omits_thumbnails: bool,
     #[serde(skip)]
@@ -110,7 +117,7 @@ impl Record {
                 root = PathBuf::from(&*value);
             }
             if name == "data" || name == "start" {
-                *value = facts::last_part(Path::new(value));
+                *value = last_part(Path::new(value));
             }
         }
         let mistakes =
@@ -121,9 +128,24 @@ impl Record {
             let rest = root.ancestors().take(2).find_map(|root| path.strip_prefix(root).ok());
             *file = rest
                 .filter(|rest| rest.is_relative())
-                .map_or_else(|| facts::last_part(path), |it| it.display().to_string());
+                .map_or_else(|| last_part(path), |it| it.display().to_string());
         }
         self.format_version = VERSION;
+    }
+
+    /// Version 1 knew a kernel's ops only by their names.
+    fn name_families(&mut self) {
+        let family = |(op, _): &(String, _)| match &**op {
+            "conv2d_1x1" | "linear" => Family::Pointwise,
+            "depthwise_conv2d" => Family::Depthwise,
+            "conv2d" => Family::Dense,
+            "max_pool2d" | "avg_pool2d" | "global_avg_pool" => Family::Pooling,
+            "batch_norm" => Family::Norm,
+            _ => Family::Other,
+        };
+        self.kernels
+            .iter_mut()
+            .for_each(|it| it.families = it.members.iter().map(family).collect());
     }
 
     /// The record in `folder`, if there is one. The inner error is damage.
@@ -144,6 +166,7 @@ impl Record {
         Ok(Some(serde_json::from_slice(&bytes).and_then(|mut record: Self| {
             if record.format_version == 1 {
                 record.shorten_paths();
+                record.name_families();
             }
             let is_possible = record.validation.iter().chain(&record.test).all(Review::is_possible);
             let fault = || serde::de::Error::custom("it counts a class that it does not name");
@@ -166,6 +189,7 @@ impl Record {
         // A kill can come between the checkpoint and the record.
         let validation = earlier.validation.filter(|review| review.epoch == progress.best_epoch());
         let test = earlier.test.filter(|_| progress.stop.is_some());
+        let test_scores = earlier.test_scores.filter(|_| progress.stop.is_some());
         let machine = match earlier.machine.filter(|_| progress.stop.is_some()) {
             Some(machine) => machine,
             None => Machine::glance()?,
@@ -176,6 +200,7 @@ impl Record {
             machine: Some(machine),
             validation,
             test,
+            test_scores,
             folder,
             claim,
             ..earlier
@@ -202,19 +227,38 @@ impl Record {
     }
 
     /// Keeps what the best epoch made of the validation images.
-    pub(super) fn set_validation(&mut self, epoch: usize, result: &Evaluation, data: &dyn Dataset) {
-        self.validation = Some(Review::new(
+    pub(super) fn set_validation(
+        &mut self,
+        task: &dyn Task,
+        epoch: usize,
+        result: &Validated,
+        data: &dyn Dataset,
+    ) {
+        let scored = Scored {
             epoch,
-            result,
             data,
-            self.validation.as_ref(),
-            !self.omits_thumbnails,
-        ));
+            measures: &result.measures,
+            has_thumbnails: !self.omits_thumbnails,
+        };
+        self.validation = task.built_in().map(|task| task.review(scored, self.validation.as_ref()));
     }
 
     /// The same for the test images.
-    pub(super) fn set_test(&mut self, epoch: usize, result: &Evaluation, data: &dyn Dataset) {
-        self.test = Some(Review::new(epoch, result, data, None, !self.omits_thumbnails));
+    pub(super) fn set_test(
+        &mut self,
+        task: &dyn Task,
+        epoch: usize,
+        result: &Validated,
+        data: &dyn Dataset,
+    ) {
+        let scored = Scored {
+            epoch,
+            data,
+            measures: &result.measures,
+            has_thumbnails: !self.omits_thumbnails,
+        };
+        self.test = task.built_in().map(|task| task.review(scored, None));
+        self.test_scores = self.test.is_none().then(|| result.scores.clone());
     }
 
     /// Catches up with `progress`, and writes the record to its folder if it has one.

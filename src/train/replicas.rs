@@ -12,6 +12,22 @@ pub(super) fn copy_from_first(ranks: Ranks, parameters: &[Parameter]) -> Result<
     scatter(&bytemuck::pod_collect_to_vec(&bytes), parameters)
 }
 
+/// All ranks' `rows`, where each row is empty on all ranks but one.
+pub(super) fn gather(ranks: Ranks, rows: Vec<Vec<f64>>) -> Result<Vec<Vec<f64>>> {
+    if ranks.count() == 1 {
+        return Ok(rows);
+    }
+    let mut lens: Vec<_> = rows.iter().map(|row| row.len() as f64).collect();
+    ranks.add_up(&mut lens)?;
+    let padded = |(row, &len): (Vec<f64>, &f64)| {
+        row.into_iter().chain(std::iter::repeat(0.0)).take(len as usize)
+    };
+    let mut values: Vec<_> = rows.into_iter().zip(&lens).flat_map(padded).collect();
+    ranks.add_up(&mut values)?;
+    let mut values = values.into_iter();
+    Ok(lens.iter().map(|&len| values.by_ref().take(len as usize).collect()).collect())
+}
+
 /// Replaces `parameters` with their mean over the ranks, in which this rank's counts by `share`.
 pub(super) fn average(ranks: Ranks, parameters: &[Parameter], share: f32) -> Result<()> {
     if ranks.count() == 1 {

@@ -170,6 +170,21 @@ impl Settings {
         Ok(())
     }
 
+    /// Fails for augmentation that would not suit the targets of a caller's task.
+    pub(super) fn check_own_task(&self, is_invariant: bool) -> Result<()> {
+        let augmentation @ Augmentation { mirror, mixup, cutmix, .. } = self.augmentation;
+        ensure!(
+            !(mirror || mixup || cutmix),
+            "the augmentation is {augmentation}, and mirror, mixup and cutmix are for classifiers alone"
+        );
+        ensure!(
+            is_invariant || (!augmentation.moves() && self.first_scale == 1.0),
+            "augmentation ({augmentation}) or a first scale would move the images and not their targets: \
+             switch it off, or say that the task `is_invariant`"
+        );
+        Ok(())
+    }
+
     /// Fails if a rank would get fewer than two of a batch's images, which batch norm needs.
     pub(super) fn check_shares(&self, ranks: usize, images: usize) -> Result<()> {
         let (batch, least) = (self.batch, 2 * ranks);
@@ -180,7 +195,7 @@ impl Settings {
         ensure!(
             ranks == 1 || batch >= least,
             "a batch of {batch} is fewer than two images for each of {ranks} ranks: the ranks share \
-             the batch, so pass --batch {least} or more, or use fewer ranks"
+             the batch, so pass `Settings::batch` {least} or more, or use fewer ranks"
         );
         Ok(())
     }

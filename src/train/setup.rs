@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::checkpoint::required;
 use super::folder::{CHECKPOINT, MODEL};
 use super::identity::Identity;
+use super::state::required;
 use super::{RunFolder, Settings};
 use crate::Ranks;
 use crate::data::{Fingerprints, Rules};

@@ -4,11 +4,13 @@ use std::time::Instant;
 use super::facts::{self, fact};
 use super::pace::Pace;
 use super::progress::Progress;
-use super::{EpochMetrics, Event, Plan, Record, RunFolder, Settings, Stage, evaluate};
+use super::validation::Validator;
+use super::{EpochMetrics, Event, Plan, Record, RunFolder, Settings, Stage};
 use crate::data::{Batch, Dataset};
 use crate::error::{Error, Result, ensure};
-use crate::nn::Layer;
+use crate::nn::Model;
 use crate::optim::Optimizer;
+use crate::task::classify::{Classification, PLAIN};
 use crate::{Runtime, Var};
 
 /// Gives a loop of your own the [`Trainer`](super::Trainer)'s figures and events, and so its table,
@@ -16,13 +18,13 @@ use crate::{Runtime, Var};
 /// example.
 pub struct Tracker<'a> {
     runtime: &'a Runtime,
-    model: &'a dyn Layer,
+    model: &'a dyn Model,
     folder: Option<&'a RunFolder>,
     start: Instant,
-    state: RefCell<State<'a>>,
+    state: RefCell<Tracked<'a>>,
 }
 
-struct State<'a> {
+struct Tracked<'a> {
     observer: Box<dyn FnMut(Event) + 'a>,
     /// Only the epochs and the size of the first batch are known.
     settings: Settings,
@@ -40,17 +42,17 @@ impl<'a> Tracker<'a> {
     /// For a loop that trains `model` on the tapes of `runtime`, and means to do `epochs`.
     pub fn new(
         runtime: &'a Runtime,
-        model: &'a dyn Layer,
+        model: &'a dyn Model,
         epochs: usize,
         observer: impl FnMut(Event) + 'a,
     ) -> Self {
         let start = Instant::now();
-        let state = RefCell::new(State {
+        let state = RefCell::new(Tracked {
             observer: Box::new(observer),
             settings: Settings { epochs, ..Settings::default() },
             progress: Progress::default(),
             record: None,
-            pace: Pace::new(),
+            pace: Pace::default(),
             batches: 0,
             latest_batch: 0,
             clock: start,
@@ -84,7 +86,7 @@ impl<'a> Tracker<'a> {
 
     fn receive(&self, batch: Batch, seconds: f64) -> Result<Batch> {
         let state = &mut *self.state.borrow_mut();
-        state.latest_batch = batch.labels.len();
+        state.latest_batch = batch.size();
         state.progress.epoch.data_wait_seconds += seconds;
         if state.record.is_none() {
             let before = Instant::now();
@@ -94,7 +96,7 @@ impl<'a> Tracker<'a> {
         Ok(batch)
     }
 
-    fn begin(&self, state: &mut State, input: &[usize]) -> Result<()> {
+    fn begin(&self, state: &mut Tracked, input: &[usize]) -> Result<()> {
         state.settings.batch = state.latest_batch;
         state.settings.check()?;
         let mut facts = facts::of_model(self.model, input);
@@ -103,6 +105,8 @@ impl<'a> Tracker<'a> {
         (state.observer)(Event::Started(&Plan {
             settings: &state.settings,
             description: None,
+            task: PLAIN.to_owned(),
+            is_classifier: true,
             parameters: self.model.parameter_count(),
             input: input.to_vec(),
             has_classifier_stage: false,
@@ -124,10 +128,11 @@ impl<'a> Tracker<'a> {
         let (state, loss) = (&mut *self.state.borrow_mut(), loss.item()?);
         let (epoch, images) = (state.progress.history.len() + 1, state.latest_batch);
         ensure!(images > 0, "a step needs a new batch from `Tracker::watch`");
-        ensure!(
-            loss.is_finite(),
-            "the loss is {loss} in epoch {epoch}. Try a lower learning rate."
-        );
+        if !loss.is_finite() {
+            return Err(Error::NotFinite(format!(
+                "the loss is {loss} in epoch {epoch}. Try a lower learning rate."
+            )));
+        }
         let (tally, now) = (&mut state.progress.epoch, Instant::now());
         (tally.batches, tally.images) = (tally.batches + 1, tally.images + images);
         tally.loss_sum += f64::from(loss) * images as f64;
@@ -141,24 +146,28 @@ impl<'a> Tracker<'a> {
 
     /// Ends an epoch: scores the model on `validation`, writes the files and tells the observer.
     pub fn epoch(&self, validation: &dyn Dataset) -> Result<EpochMetrics> {
-        let State { observer, settings, progress, record, pace, .. } =
+        let Tracked { observer, settings, progress, record, pace, .. } =
             &mut *self.state.borrow_mut();
         let record = record.as_mut().filter(|_| progress.epoch.batches > 0);
         let record = record.ok_or(Error::Invalid("an epoch needs a `Tracker::step`".into()))?;
-        let result = evaluate(self.model, validation, settings.batch, |_, _| Ok(()))?;
+        crate::data::check(validation)?;
+        let (task, runtime) = (&Classification::new(validation, 0.0, false)?, &Runtime::new(0));
+        let result =
+            Validator::alone(self.model, task, runtime, settings.batch).validate(validation)?;
         let ledger = self.runtime.take_ledger();
         progress.epoch.count(&ledger);
         progress.elapsed_seconds = self.start.elapsed().as_secs_f64();
         record.confirm_peak()?;
         let metrics = progress.close_epoch(
             Stage::Network,
-            &result,
+            &result.scores,
             settings,
-            (1, record.peak_gflops_per_s()),
+            1,
+            record.peak_gflops_per_s(),
         );
         record.set_kernels(&ledger);
         if metrics.is_best {
-            record.set_validation(metrics.epoch, &result, validation);
+            record.set_validation(task, metrics.epoch, &result, validation);
         }
         if progress.stop.is_some() || pace.is_due(metrics.epoch) {
             let start = Instant::now();

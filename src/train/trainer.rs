@@ -4,20 +4,23 @@ use std::time::{Duration, Instant};
 use super::facts::Facts;
 use super::run::Run;
 use super::setup::Setup;
-use super::{Event, Outcome, RunFolder, Settings};
-use crate::Ranks;
+use super::validation::Validated;
+use super::{Evaluation, Event, Outcome, RunFolder, Settings, Teacher};
 use crate::data::Dataset;
 use crate::error::{Error, Result, ensure};
 use crate::model::Description;
-use crate::nn::Layer;
+use crate::nn::{Layer, Model};
 use crate::optim::Optimizer;
+use crate::task::classify::{self, Classification, OwnLoss};
+use crate::task::{Examples, Scores, Task};
+use crate::{Ranks, Runtime, Var};
 
-/// Trains any [`Layer`] that turns inputs into logits, on the current rayon pool.
+/// Trains any [`Model`], as a classifier or for a [`Task`] of your own, on the current rayon pool.
 ///
 /// Parameters that have no values yet are initialised from the seed. Frozen ones stay as they are.
 #[must_use]
 pub struct Trainer<'a> {
-    pub(super) model: &'a dyn Layer,
+    pub(super) model: &'a dyn Model,
     pub(super) settings: Settings,
     pub(super) optimizer: Option<Optimizer>,
     pub(super) classifier: Option<[&'a dyn Layer; 2]>,
@@ -36,12 +39,14 @@ pub struct Trainer<'a> {
     pub(super) has_thumbnails: bool,
     /// What a [`Job`](super::Job) keeps in the checkpoint.
     pub(super) setup: Option<&'a Setup>,
-    cancel: Option<&'a AtomicBool>,
+    pub(super) cancel: Option<&'a AtomicBool>,
+    teacher: Option<&'a Teacher>,
+    own_loss: Option<(String, Box<OwnLoss<'a>>)>,
 }
 
 impl<'a> Trainer<'a> {
     /// A trainer that keeps no files.
-    pub fn new(model: &'a dyn Layer, settings: Settings) -> Self {
+    pub fn new(model: &'a dyn Model, settings: Settings) -> Self {
         Self {
             model,
             settings,
@@ -59,12 +64,29 @@ impl<'a> Trainer<'a> {
             has_thumbnails: true,
             setup: None,
             cancel: None,
+            teacher: None,
+            own_loss: None,
         }
     }
 
     /// Uses this optimizer, which may have groups, in place of the one that the settings describe.
     pub fn optimizer(self, optimizer: Optimizer) -> Self {
         Self { optimizer: Some(optimizer), has_own_optimizer: true, ..self }
+    }
+
+    /// Trains a classifier on this loss of a batch, in place of the cross-entropy. A run resumes only
+    /// with a loss of the same `name`.
+    pub fn loss(
+        self,
+        name: &str,
+        loss: impl Fn(Vec<Var>, &Examples) -> Result<Var> + Send + Sync + 'a,
+    ) -> Self {
+        Self { own_loss: Some((name.to_owned(), Box::new(loss))), ..self }
+    }
+
+    /// Makes a classifier learn from the answers of `teacher` as well as from the labels.
+    pub fn teacher(self, teacher: &'a Teacher) -> Self {
+        Self { teacher: Some(teacher), ..self }
     }
 
     /// Spends the first epoch on fitting `classifier` alone, for a model that is `features` followed
@@ -111,8 +133,8 @@ impl<'a> Trainer<'a> {
         Self { cancel: Some(flag), ..self }
     }
 
-    /// Trains, and tells `observer` what happens. The model is left with the weights of the epoch
-    /// that did best on `validation`.
+    /// Trains a classifier, whose first output is its logits, and tells `observer` what happens. The
+    /// model is left with the weights of the epoch that did best on `validation`.
     ///
     /// Under `mpirun` every [rank](Ranks) makes this call, with the same model and all of the data.
     /// They share each batch and end with the same weights. Only rank 0's `observer` hears events.
@@ -122,23 +144,57 @@ impl<'a> Trainer<'a> {
         validation: &dyn Dataset,
         observer: impl FnMut(Event),
     ) -> Result<Outcome> {
-        let ranks = Ranks::current()?;
-        self.folder = self.folder.filter(|_| ranks.is_first());
+        let (ranks, test) = (Ranks::current()?, self.test);
         let mut observer = heard_by_first(ranks, observer);
-        ranks.together(|| self.fit_among(ranks, [train, validation], &mut observer))
+        let outcome = ranks.together(|| {
+            self.check_data([train, validation], classify::check_has_labels)?;
+            let mut task =
+                Classification::new(train, self.settings.label_smoothing, self.settings.balance)?;
+            (task.teacher, task.own_loss) = (self.teacher, self.own_loss.take());
+            self.run(&task, ranks, [train, validation], &mut observer)
+        })?;
+        let data = |is_test| test.filter(|_| is_test).unwrap_or(validation);
+        let outcome =
+            outcome.map(|result, is_test| Evaluation::new(&result.measures, data(is_test)));
+        observer(Event::Finished(&outcome));
+        Ok(outcome)
     }
 
-    fn fit_among(
+    /// As [`Self::fit`], with the loss and the metrics of `task`.
+    pub fn fit_task(
         self,
-        ranks: Ranks,
+        task: &dyn Task,
+        train: &dyn Dataset,
+        validation: &dyn Dataset,
+        observer: impl FnMut(Event),
+    ) -> Result<Outcome<Scores>> {
+        let ranks = Ranks::current()?;
+        let mut observer = heard_by_first(ranks, observer);
+        let outcome = ranks.together(|| {
+            self.check_data([train, validation], |_| Ok(()))?;
+            ensure!(
+                self.teacher.is_none() && self.own_loss.is_none(),
+                "a task has its own loss, and takes no other and no teacher"
+            );
+            self.settings.check_own_task(task.is_invariant())?;
+            self.run(task, ranks, [train, validation], &mut observer)
+        })?;
+        let outcome = outcome.map(|result, _| result.scores);
+        observer(Event::TaskFinished(&outcome));
+        Ok(outcome)
+    }
+
+    fn check_data(
+        &self,
         [train, validation]: [&dyn Dataset; 2],
-        observer: &mut dyn FnMut(Event),
-    ) -> Result<Outcome> {
+        suits: fn(&dyn Dataset) -> Result<()>,
+    ) -> Result<()> {
         self.settings.check()?;
         let splits =
             [("training", Some(train)), ("validation", Some(validation)), ("test", self.test)];
         for (name, data) in splits.into_iter().filter_map(|(name, data)| Some((name, data?))) {
-            crate::data::check(data).map_err(|error| error.within(&format!("{name} data")))?;
+            let checked = crate::data::check(data).and_then(|()| suits(data));
+            checked.map_err(|error| error.within(&format!("{name} data")))?;
             ensure!(
                 data.classes() == train.classes(),
                 "the {name} data has the classes {:?}, and the training data {:?}",
@@ -146,12 +202,24 @@ impl<'a> Trainer<'a> {
                 train.classes()
             );
         }
+        Ok(())
+    }
+
+    fn run(
+        mut self,
+        task: &dyn Task,
+        ranks: Ranks,
+        data: [&dyn Dataset; 2],
+        observer: &mut dyn FnMut(Event),
+    ) -> Result<Outcome<Validated>> {
+        self.folder = self.folder.filter(|_| ranks.is_first());
+        let runtime = Runtime::new(self.settings.seed);
         let mut held = self.model.parameters();
         held.retain(|parameter| {
             self.settings.freeze_statistics && !parameter.is_learned() && !parameter.is_frozen()
         });
         held.iter().for_each(|statistic| statistic.set_frozen(true));
-        let outcome = Run::new(self, ranks, [train, validation], observer).and_then(Run::finish);
+        let outcome = Run::new(self, task, &runtime, ranks, data, observer).and_then(Run::finish);
         held.iter().for_each(|statistic| statistic.set_frozen(false));
         outcome
     }

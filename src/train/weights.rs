@@ -1,4 +1,4 @@
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result};
 use crate::kernels::update::flushed;
 use crate::kernels::{Simd, elementwise};
 use crate::{Parameter, Tensor};
@@ -53,11 +53,12 @@ impl Weights {
 
 pub(super) fn check_finite(parameters: &[Parameter], steps: u64) -> Result<()> {
     for parameter in parameters {
-        ensure!(
-            parameter.value()?.as_slice().iter().fold(true, |all, value| all & value.is_finite()),
-            "{} is not finite after step {steps}: try a lower learning rate",
-            parameter.name()
-        );
+        if !parameter.value()?.as_slice().iter().fold(true, |all, value| all & value.is_finite()) {
+            let name = parameter.name();
+            return Err(Error::NotFinite(format!(
+                "{name} is not finite after step {steps}: try a lower learning rate"
+            )));
+        }
     }
     Ok(())
 }

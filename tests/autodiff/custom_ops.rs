@@ -4,7 +4,7 @@ use mobigrad::cost::{self, Cost};
 use mobigrad::kernels::Simd;
 use mobigrad::ndarray::{ArrayViewD, ArrayViewMutD, arr1, azip};
 use mobigrad::nn::*;
-use mobigrad::ops::{GradientCheck, Op};
+use mobigrad::ops::{Call, Function, GradientCheck, Op};
 use mobigrad::{Error, Pass, Result, Runtime, Tensor, Var};
 
 use crate::network::{images, initialized, values};
@@ -93,5 +93,59 @@ fn a_custom_op_is_counted_and_named() -> Result<()> {
     let ledger = runtime.take_ledger();
     let own = ledger.members().filter(|member| member.op == "times_square");
     assert_eq!(Vec::from_iter(own.map(|member| member.flops)), [4, 6]);
+    Ok(())
+}
+
+/// `exp(x)`, which keeps its output. It gives its gradient this many times.
+struct KeptExp(usize);
+
+impl Function for KeptExp {
+    fn name(&self) -> &'static str {
+        "kept_exp"
+    }
+
+    fn output_shape(&self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
+        Ok(inputs[0].to_vec())
+    }
+
+    fn forward(self, call: Call) -> Result<Var> {
+        let x = call.input(0)?;
+        let cost = cost::elementwise(x.len(), 1, 2);
+        let y = call
+            .compute(cost, |_, y| y.iter_mut().zip(x.as_slice()).for_each(|(y, x)| *y = x.exp()))?;
+        call.record(y.clone(), move |back| {
+            let dy = back.output_gradient()?;
+            (0..self.0).try_for_each(|_| {
+                back.compute(
+                    0,
+                    cost,
+                    |_, dx| azip!((dx in dx, y in y.as_slice(), dy in dy.as_slice()) *dx = y * dy),
+                )
+            })
+        })
+    }
+}
+
+#[test]
+fn a_function_keeps_state_and_runs_without_values_too() -> Result<()> {
+    let inputs = [Tensor::from(images([2, 3, 3, 5], 0))];
+    GradientCheck::new().inputs(&inputs, |x| Var::apply(KeptExp(1), x))?;
+    assert_refused(
+        GradientCheck::new().inputs(&inputs, |x| Var::apply(KeptExp(2), x)),
+        &["kept_exp", "two gradients"],
+    );
+    let (runtime, layer) = (Runtime::shapes_only(), Linear::new(3, 4));
+    Var::apply(KeptExp(1), &[layer.forward(runtime.train().placeholder(&[5, 3])?)?])?
+        .sum()?
+        .backward()?;
+    assert_eq!(
+        runtime
+            .take_ledger()
+            .members()
+            .filter(|it| it.op == "kept_exp")
+            .map(|it| it.flops)
+            .sum::<u64>(),
+        40
+    );
     Ok(())
 }

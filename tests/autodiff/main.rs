@@ -1,9 +1,10 @@
 //! The tape, its ops, the layers and the optimizers, against an f64 oracle, finite differences and
 //! PyTorch, on every vector path.
 //!
-//! To test a new op, give it a method in `oracle/ops.rs` and a line in `ops.rs`.
+//! To test a new op, give it a method in `oracle/` and a line in `ops.rs` or `block_ops.rs`.
 
 mod accounting;
+mod block_ops;
 mod custom_ops;
 mod dropout;
 mod errors;

@@ -20,5 +20,6 @@ mod runs;
 mod scores;
 #[cfg(unix)]
 mod sharing;
+mod small_models;
 mod stored;
 mod workspace;

@@ -132,7 +132,12 @@ fn other_commands_name_scripts_targets_and_features_that_exist() {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["metadata", "--no-deps", "--offline", "--format-version=1"]).current_dir(ROOT);
     let metadata: Value = serde_json::from_slice(&cargo.output().unwrap().stdout).unwrap();
-    let package = &metadata["packages"][0];
+    let package = metadata["packages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["name"] == "mobigrad")
+        .unwrap();
     let has_target = |kind: &str, name: &str| {
         let mut targets = package["targets"].as_array().unwrap().iter();
         targets.any(|target| target["kind"][0] == kind && target["name"] == name)
@@ -149,7 +154,7 @@ fn other_commands_name_scripts_targets_and_features_that_exist() {
                     ("--features", Some(names)) if is_our_cargo => {
                         names.split(',').all(|name| package["features"].get(name).is_some())
                     }
-                    ("benches" | "checks" | "examples" | "parity" | "tests" | ".ci", _) => {
+                    ("benches" | "examples" | "tests" | "tools" | ".ci", _) => {
                         Path::new(ROOT).join(word).exists()
                     }
                     _ => true,

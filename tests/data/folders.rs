@@ -53,7 +53,7 @@ fn unreadable_images_are_all_named_and_skipped_only_on_request() {
     write(folder.path().join("cat/empty.jpg"), "");
     write(folder.path().join("dog/cut.png"), &whole[..whole.len() / 2]);
     write(folder.path().join("dog/phone.HEIC"), b"\0\0\0\x18ftypheic\0\0\0\0");
-    let words = ["empty.jpg", "cut.png", "phone.HEIC", "--skip-unreadable"];
+    let words = ["empty.jpg", "cut.png", "phone.HEIC", "`Loading::skip_unreadable`"];
     assert_fails(load(folder.path(), &Loading::default()), &words);
     let skipping = Loading { skip_unreadable: true, ..Loading::default() };
     let data = load(folder.path(), &skipping).unwrap();

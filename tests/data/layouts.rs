@@ -127,10 +127,10 @@ fn a_table_with_one_reading_needs_no_flag() {
 #[test]
 fn a_table_with_several_readings_names_the_flag() {
     let text = "id,colour,size\n1,red,s\n2,red,m\n3,tan,s\n4,tan,m";
-    assert_fails(table(text), &["--label-column", "id, colour, size"]);
+    assert_fails(table(text), &["`TableLayout::label_column`", "id, colour, size"]);
     let layout = TableLayout { label_column: Some("size".into()), ..TableLayout::default() };
     let twice = |layout| read(&["photos", "masks"], &[("l.csv", text)], "l.csv", layout);
-    assert_fails(twice(&layout), &["--images", "masks"]);
+    assert_fails(twice(&layout), &["`TableLayout::images`", "masks"]);
     assert_eq!(
         twice(&TableLayout { images: Some("photos".into()), ..layout.clone() }).unwrap().0,
         "m s"
@@ -165,11 +165,13 @@ fn each_split_s_folder_can_have_its_table() {
 #[test]
 fn spellings_of_a_label_are_one_class_unless_case_may_be_meant() {
     assert_eq!(labelled(["big cat", "Big\u{a0} cat", "BIGCAT", "dog"]).unwrap(), "big cat dog");
+    assert_eq!(labelled(["disc", "disc.", "ｄｉｓｃ", "x²"]).unwrap(), "disc x²");
     assert_eq!(labelled(["7", "7.0", "10.0", "9"]).unwrap(), "7 9 10");
     assert_eq!(labelled(["A", "A", "a", "a"]).unwrap(), "A a");
     assert_fails(labelled(["a", "a", "NA", "b"]), &["line 4", "missing"]);
     assert_fails(labelled(["scab", "rust", "scab rust", "rust scab"]), &["lists", "multi-label"]);
     assert_fails(table("path,a,b\n1.png,1,0\n2.png,1,1"), &["line 3", "multi-label"]);
+    assert_fails(table("id,a,b\n1,1,0\n2,1,1"), &["line 3", "multi-label"]);
     let weights: String = (0..12).map(|row| format!("{row}.png,{}.5\n", 60 + row)).collect();
     assert_fails(table(&format!("path,kg\n{weights}")), &["measurements"]);
 }
@@ -204,7 +206,7 @@ fn no_row_and_no_split_column_is_passed_over() {
     assert_fails(table("id,kind\n8,a\n9,b\n1,a\n2,a\n3,b"), &["2 of the images cannot be read"]);
     assert_fails(
         table("id,label,set\n1,a,\n2,a,\n3,b,\n4,b,test"),
-        &["line 2", "--split-column none"],
+        &["line 2", "`TableLayout::split_column` none"],
     );
     assert_eq!(table("id,label,train_flag\n1,a,1\n2,a,1\n3,b,1\n4,b,0").unwrap().1, [3, 1]);
 }

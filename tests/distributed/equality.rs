@@ -12,6 +12,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use crate::launch::Program;
+use crate::regression::{Regression, pictures, two_heads};
 use crate::setup::{Net, bits, data, net, settings};
 use crate::watched::Watched;
 
@@ -160,4 +161,17 @@ fn running_statistics_are_those_of_all_the_ranks_images() {
     let expected = pixels(45).into_shape_with_order((45 * 64, 3)).unwrap().mean_axis(Axis(0));
     assert!(largest_difference(&ranks[0].0, expected.unwrap().as_slice().unwrap()) < 1e-5);
     assert!(ranks.iter().all(|rank| *rank == ranks[0]), "the ranks end apart");
+}
+
+#[test]
+fn a_task_of_the_programs_own_scores_as_in_one_process() {
+    let program = Program::new(|_, _, _| {
+        let model = two_heads();
+        let trainer = Trainer::new(&model, settings(2, 9));
+        let outcome =
+            trainer.fit_task(&Regression("heads"), &pictures(50, 0.0), &pictures(20, 0.0), |_| {});
+        [values(&bits(&model)), vec![outcome.unwrap().validation.metrics[0].value]].concat()
+    });
+    let alone = program.on(1, "").remove(0);
+    assert!(program.on(3, "").iter().all(|rank| largest_difference(rank, &alone) < 1e-5));
 }

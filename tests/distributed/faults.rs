@@ -27,7 +27,7 @@ fn an_error_on_one_rank_reaches_all_and_they_can_go_on() {
         let result = fit(Trainer::new(&model, settings(1, 6 + usize::from(is_last))), &data(9, 0));
         assert_says(result, &[culprit, "batch: rank 0 has 6, this rank 7"]);
         let result = fit(Trainer::new(&model, settings(1, 5)), &data(9, 0));
-        assert_says(result, &["a batch of 5", "3 ranks", "--batch 6"]);
+        assert_says(result, &["a batch of 5", "3 ranks", "`Settings::batch` 6"]);
         assert_says(fit(Trainer::new(&model, settings(1, 6)), &data(5, 0)), &["5 training images"]);
 
         // Their clocks differ, and they must still stop at one step.

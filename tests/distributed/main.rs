@@ -4,6 +4,8 @@ mod command;
 mod equality;
 mod faults;
 mod launch;
+#[path = "../training/regression.rs"]
+mod regression;
 #[path = "../training/setup.rs"]
 #[allow(dead_code, reason = "the trainer's own tests use the rest")]
 mod setup;

@@ -8,14 +8,16 @@ use proptest::test_runner::RngSeed;
 use crate::{SMALL, assert_fails, small};
 
 /// Counted on timm's models, for the first on its PyTorch twin, and for the last by hand.
-const COUNTS: [(&str, usize, u64); 8] = [
+const COUNTS: [(&str, usize, u64); 10] = [
     ("mobilenet_mini", 136_202, 12_201_600),
     ("mobilenetv1_100", 4_231_976, 568_740_352),
     ("mobilenetv2_100", 3_504_872, 300_774_272),
     ("mobilenetv3_small_100", 2_542_856, 56_510_400),
+    ("mobilenetv3_small_050", 1_593_224, 24_188_688),
     ("mobilenetv3_large_100", 5_483_032, 216_589_760),
     ("mobilenetv4_conv_small", 3_774_024, 186_005_568),
     ("efficientnet_b0", 5_288_548, 385_814_752),
+    ("efficientnet_lite0", 4_652_008, 385_187_552),
     ("convnet_mini", 531_370, 23_594_560),
 ];
 

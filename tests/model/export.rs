@@ -1,9 +1,11 @@
-//! The exported file's structure. `parity/run export` runs it in ONNX Runtime.
+//! The exported file's structure. `tools/parity/run export` runs it in ONNX Runtime.
 
+use mobigrad::cost::Cost;
 use mobigrad::model::{Description, Preprocessing, export_onnx};
-use mobigrad::ndarray::Array2;
+use mobigrad::ndarray::{Array2, ArrayViewD, ArrayViewMutD};
 use mobigrad::nn::{Layer, Module};
-use mobigrad::{Result, Var};
+use mobigrad::ops::Op;
+use mobigrad::{Error, Pass, Result, Var};
 use prost::Message;
 use tempfile::NamedTempFile;
 
@@ -77,4 +79,48 @@ fn what_onnx_cannot_hold_is_refused() {
     assert_fails(export(|x| &x + x.tape().input(Array2::ones([x.shape()[0], 1]))), &["batch size"]);
     assert_fails(export(|x| Var::concat(&[x.clone(), x])), &["[2, 2]", "class names"]);
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+/// An op that is never computed, and is exported as this.
+struct Exported(fn(Var) -> Result<Var>);
+
+impl Op for Exported {
+    fn name(&self) -> &'static str {
+        "own"
+    }
+
+    fn output_shape(&self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
+        Ok(inputs[0].to_vec())
+    }
+
+    fn forward(&self, _: &[ArrayViewD<f32>], _: ArrayViewMutD<f32>) {}
+
+    fn backward(&self, _: usize, _: &[ArrayViewD<f32>], _: ArrayViewD<f32>, _: ArrayViewMutD<f32>) {
+    }
+
+    fn cost(&self, _: Pass, _: &[&[usize]]) -> Cost {
+        Cost::default()
+    }
+
+    fn export(&self, inputs: &[Var]) -> Result<Var> {
+        self.0(inputs[0].clone())
+    }
+}
+
+#[test]
+fn a_custom_op_is_exported_as_it_says() -> Result<()> {
+    let file = NamedTempFile::new().unwrap();
+    let description = Description::hand_written(vec!["a".into()], Preprocessing::plain([2, 2], 1));
+    let export = |function| export_onnx(&Function(function), &description, &file);
+    export(|x| Var::apply(Exported(|x| x.exp()?.tanh()), &[x]))?;
+    let nodes = Model::decode(&std::fs::read(&file).unwrap()[..]).unwrap().graph.nodes;
+    assert!(
+        Vec::from_iter(nodes.iter().map(|node| &*node.op)).ends_with(&["Exp", "Tanh", "Identity"])
+    );
+    assert_fails(export(|x| Var::apply(Exported(Var::sum), &[x])), &["own", "gives shape []"]);
+    assert_fails(
+        export(|x| Var::apply(Exported(|_| Err(Error::Invalid("no way".into()))), &[x])),
+        &["own: no way"],
+    );
+    Ok(())
 }

@@ -1,7 +1,9 @@
-//! Model files, weights, saved models, the hub and export. `parity/run` compares them with timm.
+//! Model files, weights, saved models, the hub and export. `tools/parity/run` compares them with timm.
 
 mod architecture;
+mod backbones;
 mod classifier;
+mod errors;
 mod export;
 #[cfg(feature = "hub")]
 mod hub;

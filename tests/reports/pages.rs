@@ -93,7 +93,8 @@ fn a_record_of_format_version_1_gives_every_part() {
 #[test]
 fn a_folder_from_before_records_gives_its_curves_and_settings() {
     let page = page_of_fixture("tests/fixtures/version1/run");
-    for words in ["4 of 8 epochs", "id=\"accuracy\"", "<dt>learning rate</dt>", "--resume"] {
+    for words in ["4 of 8 epochs", "id=\"accuracy\"", "<dt>learning rate</dt>", "Resuming the run"]
+    {
         assert!(page.contains(words), "{words}");
     }
 }

@@ -1,4 +1,4 @@
-//! Memory over 20,000 steps. `checks/runs.py long` times such a run.
+//! Memory over 20,000 steps. `tools/checks/runs.py long` times such a run.
 
 use mobigrad::data::{Arrays, Dataset};
 use mobigrad::ndarray::Array4;

@@ -46,8 +46,15 @@ fn a_batch_that_does_not_fit_is_refused_with_one_that_does() {
         |batch| fit(Trainer::new(&net(), settings(1, batch)).memory_limit(2 << 20), &data(1000, 0));
     let message = run(1000).unwrap_err().to_string();
     assert!(message.contains("a batch of 1000 needs"), "{message}");
-    let advised: usize =
-        message.split("--batch ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
+    let advised: usize = message
+        .split("`Settings::batch` ")
+        .nth(1)
+        .unwrap()
+        .split(' ')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
     assert!(run(advised).is_ok() && run(2 * advised).is_err());
 }
 
@@ -60,7 +67,7 @@ fn a_batch_that_cannot_learn_is_never_advised() {
     });
     let advice: Vec<_> = messages.map(|error| error.to_string()).collect();
     assert!(
-        advice.iter().any(|it| it.contains("--batch 2 "))
-            && !advice.iter().any(|it| it.contains("--batch 1 "))
+        advice.iter().any(|it| it.contains("`Settings::batch` 2 "))
+            && !advice.iter().any(|it| it.contains("`Settings::batch` 1 "))
     );
 }

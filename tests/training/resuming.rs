@@ -154,7 +154,10 @@ fn a_folder_is_neither_shared_nor_overwritten_unasked() {
     };
     Scenario::new().run(path, intrude).unwrap();
     let model = read(path, "model.safetensors");
-    assert_says(with(Existing::Refuse).finish(path), &["holds a run", "--resume", "--overwrite"]);
+    assert_says(
+        with(Existing::Refuse).finish(path),
+        &["holds a run", "Existing::Resume", "Existing::Overwrite"],
+    );
 
     let mut impossible = with(Existing::Overwrite);
     impossible.settings.batch = 0;

@@ -57,6 +57,21 @@ fn parse() -> Command {
     })
 }
 
+/// `message`, with each of the library's settings as the flag that sets it.
+fn with_flags(message: &str) -> String {
+    const OWNERS: [&str; 6] = ["Existing", "Job", "Loading", "Settings", "Start", "TableLayout"];
+    let mut text = message.to_owned();
+    for path in message.split('`') {
+        if let Some((_, name)) = path.split_once("::").filter(|(owner, _)| OWNERS.contains(owner)) {
+            text = text.replace(
+                &format!("`{path}`"),
+                &format!("--{}", name.to_lowercase().replace('_', "-")),
+            );
+        }
+    }
+    text
+}
+
 fn main() -> ExitCode {
     process::spare_address_space();
     let result = match parse() {
@@ -78,7 +93,7 @@ fn main() -> ExitCode {
             ExitCode::from(INTERRUPTED)
         }
         Err(error) => {
-            warn(&format!("error: {error}\n"));
+            warn(&format!("error: {}\n", with_flags(&error.to_string())));
             ExitCode::FAILURE
         }
     }

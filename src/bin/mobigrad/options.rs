@@ -105,6 +105,9 @@ pub struct Workload {
     /// The width multiplier [default: the model's own]
     #[arg(long, value_parser = positive)]
     width: Option<f64>,
+    /// End the model after this block or stage, such as blocks.3.1
+    #[arg(long, value_name = "BLOCK")]
+    cut_after: Option<String>,
     /// The number of classes [default: the model's own]
     #[arg(long)]
     classes: Option<usize>,
@@ -131,6 +134,11 @@ impl Workload {
         architecture = self.size.into_iter().fold(architecture, Architecture::with_size);
         architecture = self.width.into_iter().fold(architecture, Architecture::with_width);
         architecture = self.classes.into_iter().fold(architecture, Architecture::with_classes);
+        architecture = self
+            .cut_after
+            .as_deref()
+            .into_iter()
+            .try_fold(architecture, Architecture::cut_after)?;
         Ok((architecture.build()?, architecture.preprocessing().batch_shape(self.batch as usize)))
     }
 }
@@ -148,7 +156,7 @@ pub fn size(text: &str) -> Result<[usize; 2], &'static str> {
 pub fn print(text: &str) -> Result<()> {
     match std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()) {
         Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => std::process::exit(0),
-        result => result.map_err(|cause| Error::file("standard output", cause)),
+        result => result.map_err(|cause| Error::in_file("standard output", cause)),
     }
 }
 

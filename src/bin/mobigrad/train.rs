@@ -51,6 +51,12 @@ pub struct Arguments {
     /// The width multiplier [default: 1]
     #[arg(long, value_parser = positive)]
     width: Option<f64>,
+    /// End the model after this block or stage, such as blocks.3.1, for a much smaller one
+    #[arg(long, value_name = "BLOCK")]
+    cut_after: Option<String>,
+    /// Learn from this saved model's answers as well as from the labels
+    #[arg(long, value_name = "MODEL")]
+    teacher: Option<PathBuf>,
     /// The run folder
     #[arg(long, value_name = "DIR", default_value = "run")]
     out: PathBuf,
@@ -133,6 +139,8 @@ impl Arguments {
             fit: self.fit,
             omits_thumbnails: self.no_thumbnails,
             width: self.width,
+            cut_after: self.cut_after,
+            teacher: self.teacher,
             start: match self.weights {
                 Some(path) => Start::Weights(path),
                 None if self.pretrained => Start::Pretrained,

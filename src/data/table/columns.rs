@@ -99,14 +99,20 @@ pub fn path(sheet: &Sheet, layout: &TableLayout, finder: &Finder) -> Result<usiz
     // A label such as 3 finds 3.jpg too, but it repeats. So does a row's number, but it has no ending.
     let distinct = |&column: &usize| sheet.column(column).collect::<HashSet<_>>().len();
     let merit = |column: &usize| {
-        (most(*column, &|cell| has_extension(Path::new(cell), EXTENSIONS)), distinct(column))
+        let has_ending = most(*column, &|cell| has_extension(Path::new(cell), EXTENSIONS));
+        let is_flag = sheet.column(*column).all(|cell| truth_of(cell).is_some());
+        (has_ending, distinct(column), !is_flag)
     };
     let best = fitting.iter().map(merit).max();
     fitting.retain(|column| Some(merit(column)) == best);
     match fitting[..] {
         [column] => Ok(column),
-        [] => Err(unclear(sheet, "images", "--images with their folder, or --path-column")),
-        _ => Err(unclear(sheet, "images", "--path-column")),
+        [] => Err(unclear(
+            sheet,
+            "images",
+            "`TableLayout::images` with their folder, or `TableLayout::path_column`",
+        )),
+        _ => Err(unclear(sheet, "images", "`TableLayout::path_column`")),
     }
 }
 
@@ -150,7 +156,7 @@ pub fn split(
             match Vec::from_iter(fitting.filter(|&it| has_names(it) || is_flag(it)))[..] {
                 [] => headed(sheet, &SPLIT_HEADINGS).filter(|&it| !taken.contains(&Some(it))),
                 [column] => Some(column),
-                _ => return Err(unclear(sheet, "split", "--split-column")),
+                _ => return Err(unclear(sheet, "split", "`TableLayout::split_column`")),
             }
         }
     };
@@ -168,7 +174,9 @@ impl SplitColumn {
                     invalid!("the split is {text:?}, and must be train, val or test")
                 }),
             });
-        split.map_err(|error| error.advising("To ignore that column, pass --split-column none"))
+        split.map_err(|error| {
+            error.advising("To ignore that column, pass `TableLayout::split_column` none")
+        })
     }
 }
 
@@ -219,7 +227,7 @@ impl Labels {
             [] => Err(invalid!("it has no column of labels, only {}", sheet.headings.join(", "))),
             [column] => Ok(Self::Column(column)),
             _ if rest.iter().all(is_flag) => Ok(Self::OneHot(rest)),
-            _ => Err(unclear(sheet, "labels", "--label-column")),
+            _ => Err(unclear(sheet, "labels", "`TableLayout::label_column`")),
         }
     }
 
@@ -244,7 +252,7 @@ impl Labels {
                     [label] => Ok(label),
                     _ => Err(invalid!(
                         "{} of its label columns are set, and a classifier needs one: multi-label \
-                         training is not supported. To train on one column, pass --label-column \
+                         training is not supported. To train on one column, pass `TableLayout::label_column` \
                          with one of {}",
                         set.len(),
                         sheet.headings.join(", ")

@@ -85,7 +85,7 @@ impl Finder {
             if let [first, second, ..] = best[..] {
                 let (cell, first, second) = (cells[row].0, first.display(), second.display());
                 return Err(invalid!(
-                    "{cell} may be {first} or {second}: pass --images with the right folder"
+                    "{cell} may be {first} or {second}: pass `TableLayout::images` with the right folder"
                 ));
             }
             losers.extend(others.into_iter().map(folder));
@@ -103,7 +103,7 @@ impl Finder {
         ensure!(
             files.iter().any(|file| file.exists()),
             "none of its images exists, such as {}: its paths start from its own folder, or from \
-             that of --images",
+             that of `TableLayout::images`",
             files[0].display()
         );
         Ok(files)

@@ -56,7 +56,7 @@ pub fn check_kind(splits: &Labelled, findings: &mut Findings) -> Result<()> {
     ensure!(
         are_indices || (!are_rare && (are_whole || count <= MOST_GRADES)),
         "its labels are {count} different numbers in {rows} rows, such as {}, so they look like \
-         measurements: regression is not supported. Group them into classes, or pass --label-column",
+         measurements: regression is not supported. Group them into classes, or pass `TableLayout::label_column`",
         labels.last().expect("not empty")
     );
     if !are_indices && (count > MOST_GRADES || !are_whole) {

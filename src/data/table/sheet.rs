@@ -76,7 +76,7 @@ impl Sheet {
         let (delimiter, top, first, least) = found.ok_or_else(|| {
             invalid!(
                 "no heading names a column such as `path`, and its first lines name no image under {}: \
-                 pass --path-column or --images",
+                 pass `TableLayout::path_column` or `TableLayout::images`",
                 finder.root().display()
             )
         })?;

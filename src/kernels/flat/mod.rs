@@ -4,6 +4,8 @@
 //! A tensor is seen as `[outer, count, inner]`, and a *short* one as the same without the middle
 //! axis. A sweep reads tensors of either kind, and can write a full one and sum into short ones.
 
+mod group_norm;
+mod pairs;
 mod rows;
 mod stages;
 mod sweep;
@@ -11,13 +13,15 @@ mod tables;
 
 use std::ops::Range;
 
-use rows::Use;
+pub(crate) use group_norm::GroupNorm;
+use rows::spread;
 pub(super) use stages::{image_sums, transfer};
 use sweep::{Sweep, formula};
-pub(super) use tables::fold;
+pub(super) use tables::sum_repeats;
 
 use super::simd::{LINE, Simd, Vector};
 use super::{elementwise, parallel, reduce};
+use crate::cost::{self, Cost};
 
 /// A shape as the sizes before some neighbouring axes, of those axes, and after them.
 #[derive(Clone, Copy)]
@@ -41,6 +45,11 @@ impl Axes {
         self.outer * self.inner
     }
 
+    /// The cost of summing the middle axis.
+    pub fn cost(self) -> Cost {
+        cost::reduction(self.full_len(), self.short_len())
+    }
+
     /// Whether the middle axis is the last, and too short to be worth a table.
     fn has_short_rows(self) -> bool {
         self.inner == 1 && (1..=16 * LINE).contains(&self.count)
@@ -55,7 +64,7 @@ impl Axes {
         } else if self.has_short_rows() {
             let tasks = parallel::task_count(0, full.len().max(LINE * sums.len()));
             parallel::for_each_part(sums, LINE, tasks, |rows, sums| {
-                fold(simd, &full[rows.start * self.count..], [self.count, 1], scale, sums);
+                sum_repeats(simd, &full[rows.start * self.count..], [self.count, 1], scale, sums);
             });
         } else {
             let sweep = Sweep::new(self, [full], []).summing(scale, sums);
@@ -74,7 +83,7 @@ impl Axes {
         if self.count == 1 {
             return elementwise::scale(simd, short, scale, to);
         } else if self.has_short_rows() {
-            return rows::spread(simd, short, self.count, Use::Scaled(scale), to);
+            return spread!(simd, None, short, self.count, to, |v, _, y| y * scale);
         }
         let sweep = Sweep::new(self, [], [short]).writing(Some(to));
         sweep.run(simd, formula!(|v, [], [x]| (x * v.splat(scale), [])));
@@ -83,7 +92,7 @@ impl Axes {
     /// Writes `full + short`.
     pub fn add(self, simd: Simd, full: &[f32], short: &[f32], to: &mut [f32]) {
         if self.has_short_rows() {
-            return rows::spread(simd, short, self.count, Use::AddedTo(full), to);
+            return spread!(simd, Some(full), short, self.count, to, |v, x, y| x + y);
         }
         let sweep = Sweep::new(self, [full], [short]).writing(Some(to));
         sweep.run(simd, formula!(|v, [x], [y]| (x + y, [])));
@@ -92,7 +101,7 @@ impl Axes {
     /// Writes `full * short`.
     pub fn multiply(self, simd: Simd, full: &[f32], short: &[f32], to: &mut [f32]) {
         if self.has_short_rows() {
-            return rows::spread(simd, short, self.count, Use::Times(full), to);
+            return spread!(simd, Some(full), short, self.count, to, |v, x, y| x * y);
         }
         let sweep = Sweep::new(self, [full], [short]).writing(Some(to));
         sweep.run(simd, formula!(|v, [x], [y]| (x * y, [])));

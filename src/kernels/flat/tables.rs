@@ -2,8 +2,6 @@
 
 use crate::kernels::simd::{Floats, LINE, Simd, Vector, each_vector, vectorized};
 
-pub(in crate::kernels) use self::sum_repeats as fold;
-
 /// Writes each row of `short`, which is `width` long, `repeats` times. `table` has a line to spare.
 pub(super) fn expand(simd: Simd, short: &[f32], [repeats, width]: [usize; 2], table: &mut [f32]) {
     assert!(short.len() * repeats + LINE <= table.len() && short.len().is_multiple_of(width));

@@ -1,7 +1,10 @@
-use rten_simd::Simd;
 use rten_simd::ops::{BitOps, FloatOps, MaskOps, NumOps};
+use rten_simd::{Simd, SimdUnaryOp};
 
-use super::Vector;
+use super::{LINE, Vector};
+
+/// Powers of `e` below this count as zero where they are probabilities, so that no gradient is denormal.
+const NEGLIGIBLE: f32 = -50.0;
 
 /// One vector of floats.
 #[derive(Clone, Copy)]
@@ -20,12 +23,52 @@ macro_rules! operators {
                 self.v.wrap(self.v.f32().$method(self.raw, other.raw))
             }
         }
+
+        impl<V: Vector> std::ops::$operator<f32> for Floats<V> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: f32) -> Self {
+                std::ops::$operator::$method(self, self.v.splat(other))
+            }
+        }
     )*};
 }
 
 operators!(Add add, Sub sub, Mul mul, Div div);
 
+impl<V: Vector> std::ops::Neg for Floats<V> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn neg(self) -> Self {
+        self.xor(self.v.splat(-0.0))
+    }
+}
+
 impl<V: Vector> Floats<V> {
+    /// One of `rten_vecmath`'s functions, which are right over the whole range of floats.
+    #[inline(always)]
+    pub fn map(self, function: impl SimdUnaryOp<f32>) -> Self {
+        self.v.wrap(function.eval(self.v, self.raw))
+    }
+
+    #[inline(always)]
+    pub fn abs(self) -> Self {
+        self.v.wrap(self.v.f32().abs(self.raw))
+    }
+
+    /// The compiler makes one instruction of the loop.
+    #[inline(always)]
+    pub fn sqrt(self) -> Self {
+        let (values, mut roots) = (self.raw.to_array(), [0.0; LINE]);
+        for lane in 0..V::LANES {
+            roots[lane] = values[lane].sqrt();
+        }
+        // SAFETY: the array holds the widest vector.
+        unsafe { self.v.load(roots.as_ptr()) }
+    }
+
     /// # Safety
     /// `to` is valid for a whole vector.
     #[inline(always)]
@@ -120,9 +163,15 @@ impl<V: Vector> Floats<V> {
         self.v.f32().sum(self.raw)
     }
 
+    /// The highest lane. None may be NaN.
     #[inline(always)]
     pub fn max(self) -> f32 {
-        self.raw.to_array().into_iter().fold(f32::NEG_INFINITY, f32::max)
+        let mut highest = self;
+        for _ in 0..V::LANES.ilog2() {
+            let [low, high] = self.v.zip(highest, highest);
+            highest = low.raised_to(high);
+        }
+        highest.raw.to_array()[0]
     }
 
     /// `e` to this power. The relative error is that of rounding the power, and 3 units in the last
@@ -130,6 +179,24 @@ impl<V: Vector> Floats<V> {
     #[inline(always)]
     pub fn exp(self) -> Self {
         (self * self.v.splat(std::f32::consts::LOG2_E)).exp2()
+    }
+
+    /// As [`Self::exp`], for a power that is at most 0 and makes a probability.
+    #[inline(always)]
+    pub fn exp_or_zero(self) -> Self {
+        self.v.zero().when(self.lt(self.v.splat(NEGLIGIBLE)), self.exp())
+    }
+
+    /// `ln(1 + e^x)`, as `max(x, 0) + 2 atanh(s)` with `s = e / (2 + e)` and `e = exp(-|x|)`.
+    #[inline(always)]
+    pub fn softplus(self) -> Self {
+        let (v, small) = (self.v, (-self.abs()).exp_or_zero());
+        let s = small / (small + 2.0);
+        let mut series = v.zero();
+        for odd in [13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
+            series = series.mul_add(s * s, v.splat(2.0 / odd));
+        }
+        series.mul_add(s, self.at_least(v.zero()))
     }
 
     /// As [`Self::exp`], for the base 2.

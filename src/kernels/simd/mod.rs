@@ -3,6 +3,7 @@
 mod floats;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod rows;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
@@ -12,6 +13,7 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 
 pub(crate) use floats::Floats;
+pub(crate) use rows::{map_rows, update_rows, visit_rows};
 use rten_simd::isa;
 pub(crate) use vector::{Lanes, Vector};
 

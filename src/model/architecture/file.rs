@@ -155,6 +155,13 @@ impl ModelFile {
         Ok(file)
     }
 
+    /// Each block's name, its stage, and its place in that.
+    pub fn blocks(&self) -> impl Iterator<Item = (String, &Stage, usize)> {
+        self.stages.iter().map(Spanned::get_ref).enumerate().flat_map(|(number, stage)| {
+            (0..stage.repeat()).map(move |index| (format!("blocks.{number}.{index}"), stage, index))
+        })
+    }
+
     /// Whether it says how an image is to be fitted.
     pub fn chooses_fit(&self) -> bool {
         let Input { fit, crop_fraction, .. } = self.input.get_ref();

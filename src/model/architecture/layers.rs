@@ -3,48 +3,68 @@
 use super::Architecture;
 use super::file::{GateStyle, Head, Kind, Stage, kernel_or_3};
 use super::values::Ratio;
+use crate::model::FeatureMap;
 use crate::nn::{
     Activation, AvgPool2d, BatchNorm, Block, Conv2d, DepthwiseSeparable, Flatten,
     FusedInvertedResidual, GlobalAvgPool, InvertedResidual, Layer, MaxPool2d, Padding, Reshape,
     Sequential, SqueezeExcite, UniversalInvertedBottleneck,
 };
 
-/// Everything before the classifier, and the number of features that it gives.
-pub fn features(architecture: &Architecture) -> (Sequential, usize) {
+const STEM: &str = "stem";
+
+/// Everything before the classifier.
+pub struct Features {
+    pub layers: Sequential,
+    pub count: usize,
+    /// The output of the stem and of each block, with the place of its last layer.
+    pub maps: Vec<(usize, FeatureMap)>,
+}
+
+pub fn features(architecture: &Architecture) -> Features {
     let file = &*architecture.file;
     let stem = file.stem.get_ref();
     let mut builder = Builder {
         architecture,
         channels: architecture.settings.preprocessing.channels(),
+        stride: 1,
         blocks_before: 0,
-        block_count: file.stages.iter().map(|stage| stage.get_ref().repeat()).sum(),
+        block_count: file.blocks().count(),
     };
     let outputs = builder.end_width(stem.channels.0, stem.fixed, stem.fixed_below);
-    let window = [kernel_or_3(stem.kernel), stem.stride.map_or(1, |stride| stride.0)];
+    builder.stride = stem.stride.map_or(1, |stride| stride.0);
+    let window = [kernel_or_3(stem.kernel), builder.stride];
     let mut layers = builder.conv(["conv_stem", "bn1"], outputs, window, file.activation);
-    for (number, stage) in file.stages.iter().enumerate() {
-        for index in 0..stage.get_ref().repeat() {
-            let block = builder.block(stage.get_ref(), index);
-            layers = layers.named(&format!("blocks.{number}.{index}"), block);
-            builder.blocks_before += 1;
-        }
+    let mut maps = vec![(layers.len() - 1, builder.map(STEM.to_owned()))];
+    let kept = architecture.settings.last_block.as_ref().map(|last| {
+        file.blocks().position(|(name, ..)| name == *last).map_or(0, |place| place + 1)
+    });
+    for (name, stage, index) in file.blocks().take(kept.unwrap_or(usize::MAX)) {
+        layers = layers.named(&name, builder.block(stage, index));
+        maps.push((layers.len() - 1, builder.map(name)));
+        builder.blocks_before += 1;
     }
-    let layers = match &file.head {
+    let layers = match file.head.as_ref().filter(|_| kept.is_none()) {
         Some(head) => layers.named("", builder.head(head)),
-        None => layers.then(GlobalAvgPool),
+        None => layers.named("", GlobalAvgPool),
     };
-    (layers, builder.channels)
+    Features { layers, count: builder.channels, maps }
 }
 
 struct Builder<'a> {
     architecture: &'a Architecture,
     /// Those of the last layer so far.
     channels: usize,
+    /// From the input to that layer.
+    stride: usize,
     blocks_before: usize,
     block_count: usize,
 }
 
 impl Builder<'_> {
+    fn map(&self, after: String) -> FeatureMap {
+        FeatureMap { after, stride: self.stride, channels: self.channels }
+    }
+
     fn width(&self, channels: usize) -> usize {
         match self.architecture.settings.width {
             1.0 => channels,
@@ -115,7 +135,7 @@ impl Builder<'_> {
             Kind::MaxPool => Box::new(MaxPool2d::new(kernel).stride(stride).padding(padding)),
             Kind::AvgPool => Box::new(AvgPool2d::new(kernel).stride(stride).padding(padding)),
         };
-        self.channels = outputs;
+        (self.channels, self.stride) = (outputs, self.stride.saturating_mul(stride));
         block
     }
 

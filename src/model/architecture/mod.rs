@@ -8,12 +8,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use file::{MAX_BYTES, MAX_CHANNELS, MAX_CLASSES, ModelFile, PaddingStyle};
+pub(super) use layers::Features;
 use serde::{Deserialize, Serialize};
 
 use super::{Network, Origin, Preprocessing};
 use crate::error::{Error, InFile, Result, ensure, invalid};
 use crate::geometry::Pair;
-use crate::nn::{Module, Padding, name_parameters};
+use crate::nn::{Module, Padding, is_under, name_parameters};
 
 const MAX_PARAMETERS: usize = 1_000_000_000;
 const DEFAULT_EPSILON: f32 = 1e-5;
@@ -22,14 +23,16 @@ macro_rules! built_in {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../models/", $name, ".toml")))),*] };
 }
 
-const BUILT_IN: [(&str, &str); 8] = built_in![
+const BUILT_IN: [(&str, &str); 10] = built_in![
     "mobilenet_mini",
     "mobilenetv1_100",
     "mobilenetv2_100",
     "mobilenetv3_small_100",
+    "mobilenetv3_small_050",
     "mobilenetv3_large_100",
     "mobilenetv4_conv_small",
     "efficientnet_b0",
+    "efficientnet_lite0",
     "convnet_mini"
 ];
 
@@ -46,16 +49,16 @@ const BUILT_IN: [(&str, &str); 8] = built_in![
 /// # Ok::<(), mobigrad::Error>(())
 /// ```
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(into = "Settings", try_from = "Settings")]
+#[serde(into = "Adapted", try_from = "Adapted")]
 #[must_use]
 pub struct Architecture {
     file: Arc<ModelFile>,
-    settings: Settings,
+    settings: Adapted,
 }
 
 /// What a saved model keeps of its architecture.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Settings {
+struct Adapted {
     name: String,
     definition: String,
     width: f64,
@@ -63,6 +66,9 @@ struct Settings {
     dropout: f32,
     stochastic_depth: f32,
     preprocessing: Preprocessing,
+    /// The block after which the network is cut.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_block: Option<String>,
     /// These three take the place of the file's, for weights that need others.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     padding: Option<PaddingStyle>,
@@ -95,7 +101,7 @@ impl Architecture {
     /// Reads the text of a model file.
     pub fn parse(name: &str, text: &str) -> Result<Self> {
         let file = ModelFile::parse(text)?;
-        let settings = Settings {
+        let settings = Adapted {
             name: name.to_owned(),
             definition: text.to_owned(),
             width: 1.0,
@@ -103,6 +109,7 @@ impl Architecture {
             dropout: file.dropout.0,
             stochastic_depth: file.stochastic_depth.0,
             preprocessing: file.preprocessing()?,
+            last_block: None,
             padding: None,
             epsilon: None,
             pretrained: None,
@@ -227,11 +234,39 @@ impl Architecture {
         self
     }
 
+    /// Ends the network after a block such as `blocks.3.1`, or a stage such as `blocks.3`. The global
+    /// pool and the classifier then follow that, with no head.
+    pub fn cut_after(mut self, block: &str) -> Result<Self> {
+        let names = self.block_names();
+        let last = names.iter().rfind(|name| is_under(name, block)).ok_or_else(|| {
+            let list = if names.len() > 40 {
+                format!("{} to {}", names[0], names[names.len() - 1])
+            } else {
+                names.join(", ")
+            };
+            invalid!("{} has no block {block:?}, only {list}", self.name())
+        })?;
+        self.settings.last_block = Some(last.clone());
+        Ok(self)
+    }
+
+    /// The block after which it is cut, if it is.
+    pub fn last_block(&self) -> Option<&str> {
+        self.settings.last_block.as_deref()
+    }
+
+    /// Those that it has kept.
+    fn block_names(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.file.blocks().map(|(name, ..)| name).collect();
+        let last = names.iter().position(|name| Some(&**name) == self.last_block());
+        names.truncate(last.map_or(usize::MAX, |last| last + 1));
+        names
+    }
+
     /// The network, with named parameters that have no values yet.
     pub fn build(&self) -> Result<Network> {
         self.check().map_err(|error| error.within(self.name()))?;
-        let (features, width) = layers::features(self);
-        let network = Network::new(self.clone(), features, width, self.settings.dropout);
+        let network = Network::new(self.clone(), layers::features(self), self.settings.dropout);
         let (name, count) = (self.name(), network.parameter_count());
         ensure!(
             count <= MAX_PARAMETERS,
@@ -242,7 +277,7 @@ impl Architecture {
     }
 
     fn check(&self) -> Result<()> {
-        let Settings { width, classes, dropout, stochastic_depth, .. } = self.settings;
+        let Adapted { width, classes, dropout, stochastic_depth, .. } = self.settings;
         ensure!(
             width > 0.0 && width <= 16.0,
             "the width multiplier is {width}, and must be above 0 and at most 16"
@@ -258,6 +293,12 @@ impl Architecture {
         for (name, rate) in [("dropout", dropout), ("stochastic depth", stochastic_depth)] {
             ensure!((0.0..1.0).contains(&rate), "{name} is {rate}, and must be from 0 to below 1");
         }
+        if let Some(last) = self.last_block() {
+            ensure!(
+                self.block_names().iter().any(|name| name == last),
+                "it has no block {last:?} to end with"
+            );
+        }
         self.preprocessing().check()
     }
 }
@@ -268,16 +309,16 @@ impl PartialEq for Architecture {
     }
 }
 
-impl From<Architecture> for Settings {
+impl From<Architecture> for Adapted {
     fn from(architecture: Architecture) -> Self {
         architecture.settings
     }
 }
 
-impl TryFrom<Settings> for Architecture {
+impl TryFrom<Adapted> for Architecture {
     type Error = Error;
 
-    fn try_from(settings: Settings) -> Result<Self> {
+    fn try_from(settings: Adapted) -> Result<Self> {
         let file = ModelFile::parse(&settings.definition)
             .map_err(|cause| invalid!("the definition of {}: {cause}", settings.name))?;
         Ok(Self { file: Arc::new(file), settings })

@@ -10,7 +10,7 @@ use ureq::http::{Method, Request, Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 
 use super::{CONFIG, home, is_word, path_in, snapshot, variable};
-use crate::error::{InFile, Result, invalid};
+use crate::error::{InFile, Result};
 use crate::model::{Replacement, TensorReader, write_atomically};
 
 const MAX_BYTES: u64 = 4 << 30;
@@ -21,22 +21,23 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const STALL_SECONDS: f64 = 10.0;
 
 struct Failure {
-    cause: String,
+    cause: Box<dyn std::error::Error + Send + Sync>,
     /// The least pause before trying again, if that may help.
     retry_after: Option<Duration>,
 }
 
-fn passing(cause: impl ToString) -> Failure {
-    Failure { cause: cause.to_string(), retry_after: Some(Duration::ZERO) }
+fn passing(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Failure {
+    Failure { cause: cause.into(), retry_after: Some(Duration::ZERO) }
 }
 
-fn lasting(cause: impl ToString) -> Failure {
-    Failure { cause: cause.to_string(), retry_after: None }
+fn lasting(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Failure {
+    Failure { cause: cause.into(), retry_after: None }
 }
 
 /// Puts `file` of the model called `name` in that model's `folder` of the cache.
 pub fn fetch(name: &str, file: &str, folder: &Path) -> Result<PathBuf> {
-    let failed = |Failure { cause, .. }| invalid!("could not download {file} of {name}: {cause}");
+    let failed =
+        |Failure { cause, .. }| crate::Error::download(format_args!("{file} of {name}"), cause);
     let (mut client, mut retries) = (Client::new(name, file).map_err(failed)?, 0);
     let (commit, mut contents) = loop {
         match client.download(file) {
@@ -119,7 +120,7 @@ impl Client {
             let text = std::io::BufReader::new(file.reopen().map_err(lasting)?);
             serde_json::from_reader::<_, serde::de::IgnoredAny>(text).map_err(passing)?;
         } else if let Err(crate::Error::File { cause, .. }) = TensorReader::open(file.path()) {
-            return Err(passing(cause));
+            return Err(passing(cause.to_string()));
         }
         Ok((commit, file))
     }
@@ -152,7 +153,7 @@ impl Client {
                 408 | 429 | 500..=599 => {
                     let seconds = header(&answer, "retry-after").and_then(|text| text.parse().ok());
                     let retry_after = Some(Duration::from_secs(seconds.unwrap_or(0)));
-                    return Err(Failure { cause: said, retry_after });
+                    return Err(Failure { cause: said.into(), retry_after });
                 }
                 _ => return Err(lasting(said)),
             }

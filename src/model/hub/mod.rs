@@ -90,5 +90,8 @@ fn is_word(text: &str) -> bool {
 
 #[cfg(not(feature = "hub"))]
 fn fetch(name: &str, _file: &str, _folder: &Path) -> Result<PathBuf> {
-    Err(invalid!("{name} is not in the cache, and mobigrad was built without its `hub` feature"))
+    Err(crate::Error::download(
+        name,
+        "it is not in the cache, and mobigrad was built without its `hub` feature",
+    ))
 }

@@ -3,11 +3,10 @@ use std::collections::{HashMap, HashSet};
 use serde::Serialize;
 
 use super::{Trace, len};
-use crate::geometry::Geometry;
-use crate::report::family::{Family, layer_name};
+use crate::graph::{Graph, Label, Op};
+use crate::report::family::layer_name;
 use crate::report::profile::ratio;
-use crate::tape::{Detail, Graph, Step};
-use crate::{Launch, Pass};
+use crate::{Launch, Member, Pass};
 
 /// One layer of an [`Estimate`](super::Estimate), with the batch norm, activation and residual sum
 /// that follow it. FLOPs and bytes are for the whole batch.
@@ -73,15 +72,17 @@ pub(super) fn of(fused: &Trace, unfused: &Trace) -> Vec<LayerCost> {
 impl<'a> Rows<'a> {
     fn enter_ops(&mut self, graph: &'a Graph, unfused: &'a Graph) {
         let mut counted = HashSet::new();
-        for (step, twin) in graph.iter().zip(unfused).filter(|(step, _)| !step.inputs.is_empty()) {
-            let place = self.place((&step.layer, &step.shape), step.op);
+        for (node, twin) in
+            graph.nodes.iter().zip(&unfused.nodes).filter(|(node, _)| !node.inputs.is_empty())
+        {
+            let place = self.place((&node.layer, &node.shape), node.label());
             // Unfused, a batch norm has a name of its own.
             self.places.entry((&twin.layer, &twin.shape)).or_insert(place);
             let row = &mut self.rows[place];
-            row.ops.push(step.op);
-            row.macs_per_image += filter_of(step).map_or(0, macs);
-            for &input in &step.inputs {
-                if let Detail::Parameter(parameter) = &graph[input].detail
+            row.ops.push(node.name);
+            row.macs_per_image += graph.multiply_adds(node);
+            for &input in &node.inputs {
+                if let Op::Parameter(parameter) = &graph[input].op
                     && parameter.is_learned()
                     && counted.insert(parameter.id())
                 {
@@ -89,35 +90,24 @@ impl<'a> Rows<'a> {
                 }
             }
         }
-        let batch = graph.first().and_then(|images| images.shape.first()).map_or(1, |&n| n as u64);
+        let batch =
+            graph.nodes.first().and_then(|images| images.shape.first()).map_or(1, |&n| n as u64);
         self.rows.iter_mut().for_each(|row| row.macs_per_image /= batch);
     }
 
     fn of(&mut self, launch: &'a Launch) -> &mut LayerCost {
-        let place = self.place((&launch.layer, &launch.shape), launch.members[0].op);
+        let Member { op: name, family, .. } = launch.members[0];
+        let place = self.place((&launch.layer, &launch.shape), Label { name, family });
         &mut self.rows[place]
     }
 
     /// The row of a layer and an output shape. If `op` is the first there, it is a new one.
-    fn place(&mut self, key: (&'a str, &'a [usize]), op: &str) -> usize {
+    fn place(&mut self, key: (&'a str, &'a [usize]), op: Label) -> usize {
         let place = *self.places.entry(key).or_insert(self.rows.len());
         if place == self.rows.len() {
-            let (name, output_shape) = (layer_name(key.0, op), key.1.to_vec());
+            let (name, output_shape) = (layer_name(key.0, op.name, op.family), key.1.to_vec());
             self.rows.push(LayerCost { name, output_shape, ..LayerCost::default() });
         }
         place
     }
-}
-
-/// The geometry of a convolution or a linear layer.
-pub(super) fn filter_of(step: &Step) -> Option<&Geometry> {
-    match &step.detail {
-        Detail::Window(geometry) if Family::of(step.op).has_filter() => Some(geometry),
-        _ => None,
-    }
-}
-
-/// Over the whole batch.
-pub(super) fn macs(geometry: &Geometry) -> u64 {
-    crate::cost::convolution(geometry).flops / 2
 }

@@ -9,12 +9,11 @@ use serde::Serialize;
 pub use layers::LayerCost;
 pub use savings::Saving;
 
-use super::family::Family;
 use crate::bench::Step;
 use crate::cost::{Device, Load};
 use crate::error::{Result, ensure};
+use crate::graph::Graph;
 use crate::nn::Layer;
-use crate::tape::Graph;
 use crate::train::trained_count;
 use crate::{Ledger, Runtime};
 
@@ -76,7 +75,7 @@ impl Estimate {
         let layers = layers::of(&fused, &unfused);
         let (launches, flops) = (fused.ledger.launches(), fused.ledger.flops());
         let bytes = launches.iter().map(|launch| launch.bytes).sum();
-        let products = fused.ledger.members().filter(|it| Family::of(it.op).is_matrix_product());
+        let products = fused.ledger.members().filter(|it| it.family.is_matrix_product());
         let matrix_flops = products.map(|member| member.flops).sum();
         let weight_bytes = 4 * trained_count(model) as u64;
         let load = Load { matrix_flops, vector_flops: flops - matrix_flops, weight_bytes, bytes };

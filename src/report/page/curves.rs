@@ -3,15 +3,15 @@
 use maud::{Markup, html};
 
 use super::chart::{Axis, Chart, legend};
-use super::{card, sum};
+use super::{card, is_classifier, sum};
 use crate::report::profile::ratio;
-use crate::report::text::{amount, figures, percent, short_duration};
+use crate::report::text::{amount, figures, percent, printable, short_duration};
 use crate::train::EpochMetrics;
 
 /// With more epochs, their dots would hide the line.
 const MOST_DOTS: usize = 40;
 
-type Series = (&'static str, fn(&EpochMetrics) -> f64);
+type Series<'a> = (&'a str, fn(&EpochMetrics) -> f64);
 
 pub(super) fn section(history: &[EpochMetrics], is_smoothed: bool) -> Markup {
     let training = if is_smoothed { "training, smoothed labels" } else { "training" };
@@ -27,12 +27,20 @@ pub(super) fn section(history: &[EpochMetrics], is_smoothed: bool) -> Markup {
     html! {
         div.three {
             (curve(history, "Loss", &loss, "", None))
-            (curve(history, "Accuracy", accuracy, "%", None))
+            @if is_classifier(&history[0]) {
+                (curve(history, "Accuracy", accuracy, "%", None))
+            } @else if let Some(metric) = history[0].val_metrics.first() {
+                (curve(history, &printable(&metric.name), &[("validation", first_metric)], "", None))
+            }
             (curve(history, "Throughput", &[("images/s", |it| it.images_per_s)], "", Some(0.0)))
         }
         h2 { "Where the FLOPs and the time went" }
         div.two { (flops_by_pass(history)) (time_by_task(history)) }
     }
+}
+
+fn first_metric(metrics: &EpochMetrics) -> f64 {
+    metrics.val_metrics.first().map_or(0.0, |metric| metric.value.into())
 }
 
 fn curve(

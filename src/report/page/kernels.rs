@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::chart::{Axis, Chart, legend};
 use super::{bar, card, table};
 use crate::cost::Device;
-use crate::report::family::Family;
+use crate::graph::Family;
 use crate::report::profile::{HEADING, Measured, Profile, by_layer, ratio};
 use crate::report::text::{figures, percent, printable, whole_percent};
 use crate::train::{EpochMetrics, Record};
@@ -78,7 +78,7 @@ fn roofline(Profile { device, launches, total, .. }: &Profile) -> Markup {
         (chart.caption((right, peak), &format!("{} GFLOP/s", figures(peak))))
         (chart.caption((on_slope, on_slope * bandwidth), &format!("{} GB/s", figures(bandwidth))))
     };
-    let shown = Family::ALL.into_iter().filter(|&it| rows.iter().any(|row| row.family == it));
+    let shown = Family::SHOWN.into_iter().filter(|&it| rows.iter().any(|row| row.family == it));
     html! {
         (legend(shown.map(|family| (family as usize, family.name()))))
         (chart.draw("roofline", ["FLOPs a byte", "GFLOP/s"], marks))

@@ -11,11 +11,13 @@ use std::path::Path;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::epochs::{self, COLUMNS};
+use super::epochs;
+use super::evaluation::metric_text;
 use super::profile::ratio;
-use super::text::{amount, duration, figures, percent, printable, short_duration, whole_percent};
+use super::text::{amount, duration, figures, printable, short_duration, whole_percent};
 use crate::error::{Result, ensure};
-use crate::train::{EpochMetrics, Record, Stage, Stop};
+use crate::task::classify::ACCURACY;
+use crate::train::{EpochMetrics, Record, Review, Scores, Stage, Stop};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
@@ -56,10 +58,10 @@ fn page(record: &Record) -> Markup {
                 @for (split, review) in reviews {
                     @if let Some(review) = review { (classes::section(split, review)) }
                 }
-                @if record.kernels.is_empty() || record.validation.is_none() {
+                @if record.kernels.is_empty() || (record.validation.is_none() && is_classifier(latest)) {
                     p.card.soft {
                         "This run's folder lacks the times of its kernels or the mistakes of its "
-                        "best epoch. Training with " code { "--resume" } " adds the mistakes, and "
+                        "best epoch. Resuming the run adds the mistakes, and "
                         "the times too if an epoch is left."
                     }
                 }
@@ -72,6 +74,10 @@ fn page(record: &Record) -> Markup {
             }
         }
     }
+}
+
+fn is_classifier(metrics: &EpochMetrics) -> bool {
+    !metrics.val_accuracy.is_nan()
 }
 
 fn status(stop: Option<Stop>, latest: &EpochMetrics, planned: Option<&str>) -> String {
@@ -92,12 +98,18 @@ fn sum(history: &[EpochMetrics], figure: impl Fn(&EpochMetrics) -> f64) -> f64 {
     history.iter().map(figure).sum()
 }
 
-fn tiles(Record { history, validation, test, .. }: &Record, latest: &EpochMetrics) -> Markup {
-    let best = history.iter().rfind(|metrics| metrics.is_best);
-    let best = best.map(|best| (best.val_accuracy, best.epoch));
+fn tiles(
+    Record { history, validation, test, test_scores, .. }: &Record,
+    latest: &EpochMetrics,
+) -> Markup {
+    let reviewed =
+        |review: &Review| (Scores::new(0.0).with_score(ACCURACY, review.accuracy), review.epoch);
+    let best =
+        history.iter().rfind(|metrics| metrics.is_best).map(|best| (best.scores(), best.epoch));
     // No epoch is the best if none beat the starting weights.
-    let start = validation.as_ref().map(|review| (review.accuracy, review.epoch));
-    let (accuracy, epoch) = best.or(start).unwrap_or((latest.val_accuracy, latest.epoch));
+    let best =
+        best.or(validation.as_ref().map(reviewed)).unwrap_or((latest.scores(), latest.epoch));
+    let test = test.as_ref().map(reviewed).or(test_scores.clone().map(|scores| (scores, best.1)));
     let flops = sum(history, |metrics| metrics.flops as f64);
     let ranks = if latest.ranks > 1 { format!(", on {} ranks", latest.ranks) } else { "".into() };
     let memory = history.iter().map(|metrics| metrics.peak_memory_mb).fold(0.0, f64::max);
@@ -106,9 +118,10 @@ fn tiles(Record { history, validation, test, .. }: &Record, latest: &EpochMetric
     };
     html! {
         div.tiles {
-            (tile("Validation accuracy", percent(accuracy), format!("at epoch {epoch}")))
-            @if let Some(test) = test {
-                (tile("Test accuracy", percent(test.accuracy), format!("at epoch {}", test.epoch)))
+            @for (split, (scores, epoch)) in [("Validation", best)].into_iter().chain(test.map(|it| ("Test", it))) {
+                @let loss = ("loss".to_owned(), figures(scores.loss.into()));
+                @let (name, value) = scores.metrics.first().map_or(loss, metric_text);
+                (tile(&format!("{split} {name}"), value, format!("at epoch {epoch}")))
             }
             (tile("Arithmetic", amount(flops, "FLOP"), format!("in all{ranks}")))
             (tile("Images/s", figures(latest.images_per_s), format!("in epoch {}", latest.epoch)))
@@ -121,7 +134,7 @@ fn tiles(Record { history, validation, test, .. }: &Record, latest: &EpochMetric
 
 fn epoch_table(history: &[EpochMetrics]) -> Markup {
     let ranks = history.iter().map(|metrics| metrics.ranks).max().unwrap_or(1);
-    let heading = COLUMNS.map(|(first, second, _)| {
+    let heading = epochs::columns(is_classifier(&history[0])).map(|(first, second, _)| {
         if first.ends_with('-') || second.starts_with('/') {
             format!("{}{second}", first.trim_end_matches('-'))
         } else {

@@ -1,17 +1,17 @@
 mod network;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use super::recipe::CLASSIFIER_RATE;
 use super::setup::Setup;
 use super::trainer::{check_cancelled, heard_by_first};
-use super::{Event, Existing, Outcome, RunFolder, Settings, Trainer, facts, recipe};
+use super::{Event, Existing, Outcome, RunFolder, Settings, Teacher, Trainer, facts, recipe};
 use crate::Ranks;
 use crate::data::{Loading, Rules, Source, TableLayout};
-use crate::error::{Result, ensure};
-use crate::model::{Description, Fit, Network};
+use crate::error::{InFile, Result, ensure};
+use crate::model::{Classifier, Description, Fit, Network};
 use crate::nn::Module;
 use crate::optim::Group;
 
@@ -57,6 +57,10 @@ pub struct Job {
     pub fit: Option<Fit>,
     /// The width multiplier, in place of the model's.
     pub width: Option<f64>,
+    /// The block after which the model is [cut](crate::model::Architecture::cut_after).
+    pub cut_after: Option<String>,
+    /// A saved model to learn from, beside the labels.
+    pub teacher: Option<PathBuf>,
     /// The first weights.
     pub start: Start,
     /// Which of them stay.
@@ -114,6 +118,8 @@ impl Job {
             self.load_weights(&network, source.classes())?;
         }
         let description = Description::new(network.architecture(), source.classes().to_vec());
+        let teacher =
+            self.teacher.as_deref().map(|path| open_teacher(path, &description)).transpose()?;
         let loading = Loading { seen: setup.seen.clone(), ..self.loading.clone() };
         let data = source.load(&description.preprocessing, &loading, |done, total| {
             observer(Event::Loading { done, total });
@@ -145,6 +151,9 @@ impl Job {
         if let Some(test) = &data.test {
             trainer = trainer.test(test);
         }
+        if let Some(teacher) = &teacher {
+            trainer = trainer.teacher(teacher);
+        }
         trainer.fit(&data.train, &data.validation, observer)
     }
 
@@ -160,10 +169,15 @@ impl Job {
         }
         ensure!(
             setup.start.is_some(),
-            "freezing needs trained weights: pass --pretrained or --weights"
+            "freezing needs trained weights: pass `Start::Pretrained` or `Start::Weights`"
         );
         let is_frozen = network.classifier().parameters().iter().any(crate::Parameter::is_frozen);
         ensure!(!is_frozen, "the classifier cannot be frozen: it is fitted to the new classes");
         Ok(())
     }
+}
+
+fn open_teacher(path: &Path, student: &Description) -> Result<Teacher> {
+    let classifier = Classifier::open(path)?;
+    classifier.check_memory().and_then(|()| Teacher::new(classifier, student)).in_file(path)
 }

@@ -8,8 +8,7 @@ use crate::Runtime;
 use crate::data::{Fingerprints, SMALL_SIDE, Source, Survey};
 use crate::error::{Result, ensure};
 use crate::model::{Architecture, Description, Network, Origin, Preprocessing};
-use crate::text::composed;
-use crate::train::facts::last_part;
+use crate::text::{composed, last_part};
 use crate::train::setup::Setup;
 
 const PHOTO_MODEL: &str = "mobilenetv2_100";
@@ -31,6 +30,11 @@ impl Job {
         };
         architecture = self.size.into_iter().fold(architecture, Architecture::with_size);
         architecture = self.width.into_iter().fold(architecture, Architecture::with_width);
+        architecture = self
+            .cut_after
+            .as_deref()
+            .into_iter()
+            .try_fold(architecture, Architecture::cut_after)?;
         if let Some(fit) = self.fit {
             let input = architecture.preprocessing().clone().with_fit(fit);
             architecture = architecture.with_preprocessing(input);
@@ -71,14 +75,12 @@ impl Job {
             let known: HashSet<_> = saved.classes.iter().map(|name| composed(name)).collect();
             setup.kept_classes =
                 source.classes().iter().filter(|it| known.contains(&composed(it))).count();
-            match Fingerprints::of_model(path)? {
-                Some(seen) => setup.seen = seen,
-                None => note(&format!(
-                    "{} has no fingerprints beside it, so validation may count images that it was trained on",
-                    path.display()
-                )),
-            }
+            setup.seen = seen_by(path, note)?;
             is_saved = true;
+        }
+        // A teacher passes on what it was trained on.
+        if let Some(path) = self.teacher.as_deref().filter(|path| path.exists()) {
+            setup.seen.merge(seen_by(path, note)?);
         }
 
         let theirs = described.as_ref().and_then(|described| described.architecture.as_ref());
@@ -87,12 +89,21 @@ impl Job {
             (None, Some(theirs)) => theirs.clone(),
             (None, None) => Architecture::open(self.default_model(source, &survey, is_tuned))?,
         };
+        // A classifier's rows are for the features of the block that it follows.
+        let ending = self
+            .cut_after
+            .as_deref()
+            .into_iter()
+            .try_fold(architecture.clone(), Architecture::cut_after)?;
+        if theirs.is_some_and(|theirs| theirs.last_block() != ending.last_block()) {
+            setup.kept_classes = 0;
+        }
         if let Some(theirs) = theirs.or((self.start == Start::Pretrained).then_some(&architecture))
         {
             let width = self.width.unwrap_or(theirs.width());
             ensure!(
                 width == theirs.width(),
-                "the weights are for a width of {}, and --width is {width}: leave it out, train from \
+                "the weights are for a width of {}, and `Job::width` is {width}: leave it out, train from \
                  scratch, or give the hub name of weights for that width",
                 theirs.width()
             );
@@ -112,7 +123,7 @@ impl Job {
             }
             _ => survey.input_for(input, true),
         };
-        // `--fit crop` is the model's own crop, margin and all.
+        // A crop that is asked for is the model's own crop, margin and all.
         let own = described.as_ref().map_or(architecture.preprocessing(), |it| &it.preprocessing);
         let crop_fraction =
             if self.fit.is_some() { own.crop_fraction } else { input.crop_fraction };
@@ -180,6 +191,17 @@ impl Job {
             None => Ok(()),
         }
     }
+}
+
+/// What the saved model at `path` was trained on.
+fn seen_by(path: &Path, note: &mut dyn FnMut(&str)) -> Result<Fingerprints> {
+    Ok(Fingerprints::of_model(path)?.unwrap_or_else(|| {
+        note(&format!(
+            "{} has no fingerprints beside it, so validation may count images that it was trained on",
+            path.display()
+        ));
+        Fingerprints::default()
+    }))
 }
 
 /// `model`, with what its weights need and no shape shows.

@@ -4,14 +4,9 @@ use mobigrad::ndarray::Axis;
 use mobigrad::ops::CrossEntropy;
 use mobigrad::{Result, Var};
 
+use super::rows::log_softmax;
 use super::{Expr, Values, by_channel, flat, shaped};
 use crate::trial::narrow;
-
-fn log_softmax(logits: &Values) -> Values {
-    let largest = logits.fold_axis(Axis(1), f64::MIN, |a, b| a.max(*b)).insert_axis(Axis(1));
-    let shifted = logits - largest;
-    &shifted - shifted.exp().sum_axis(Axis(1)).ln().insert_axis(Axis(1))
-}
 
 impl Expr<'_> {
     /// Cross-entropy for random targets, with random class weights if `is_weighted`.
@@ -47,8 +42,8 @@ impl Expr<'_> {
     fn mean_loss(
         self,
         targets: Self,
-        op: fn(Var, &Var) -> Result<Var>,
-        each: fn(f64, f64) -> [f64; 3],
+        op: impl Fn(Var, &Var) -> Result<Var> + Sync + 'static,
+        each: impl Fn(f64, f64) -> [f64; 3] + Copy + Sync + 'static,
     ) -> Self {
         let part = move |x: &[&Values], index: usize| {
             let pairs = flat(x[0]).iter().zip(flat(x[1]));
@@ -68,6 +63,37 @@ impl Expr<'_> {
             let loss = t * (-x).exp().ln_1p() + (1.0 - t) * x.exp().ln_1p();
             [loss, 1.0 / (1.0 + (-x).exp()) - t, -x]
         })
+    }
+
+    pub fn huber(self, targets: Self, delta: f64) -> Self {
+        self.mean_loss(
+            targets,
+            move |x, t| x.huber_loss(t, delta as f32),
+            move |x, t| match x - t {
+                gap if gap.abs() <= delta => [gap * gap / 2.0, gap, -gap],
+                gap => {
+                    [delta * (gap.abs() - delta / 2.0), delta * gap.signum(), -delta * gap.signum()]
+                }
+            },
+        )
+    }
+
+    /// torchvision's formula, with slopes by central differences.
+    pub fn focal(self, targets: Self, alpha: Option<f32>, gamma: f32) -> Self {
+        let loss = move |x: f64, t: f64| {
+            let p = 1.0 / (1.0 + (-x).exp());
+            let entropy = t * (-x).exp().ln_1p() + (1.0 - t) * x.exp().ln_1p();
+            let weight = alpha.map_or(1.0, |a| f64::from(a) * t + (1.0 - f64::from(a)) * (1.0 - t));
+            weight * entropy * (1.0 - p * t - (1.0 - p) * (1.0 - t)).powf(gamma.into())
+        };
+        self.mean_loss(
+            targets,
+            move |x, t| x.focal_loss(t, alpha, gamma),
+            move |x, t| {
+                let slope = |dx: f64, dt: f64| (loss(x + dx, t + dt) - loss(x - dx, t - dt)) / 2e-6;
+                [loss(x, t), slope(1e-6, 0.0), slope(0.0, 1e-6)]
+            },
+        )
     }
 
     pub fn mean_squared_error(self, targets: Self) -> Self {

@@ -1,8 +1,11 @@
 //! A graph of ops that is computed naively in f64 as it is built, and then replayed on real tapes.
 
 mod check;
+mod elementwise;
 mod losses;
+mod moves;
 mod ops;
+mod rows;
 mod windows;
 
 use std::cell::{Cell, RefCell};
@@ -10,6 +13,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use check::{check, check_in, check_layer};
+pub use elementwise::{Binary, Unary};
 use mobigrad::ndarray::ArrayD;
 use mobigrad::{Init, Mode, Parameter, Result, Role, Var};
 pub use ops::Norm;

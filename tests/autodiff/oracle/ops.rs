@@ -1,6 +1,6 @@
 //! Batch norm, and the elementwise and shape ops, as PyTorch defines them.
 
-use std::ops::{Add, Mul, Sub};
+use std::ops::{Add, Div, Mul, Sub};
 
 use mobigrad::ndarray::{Axis, concatenate};
 use mobigrad::nn::{Activation, Module};
@@ -48,7 +48,7 @@ fn moments(x: &Values) -> [Vec<f64>; 2] {
 }
 
 /// The gradient of an operand of `shape`, from that of its broadcast.
-fn unbroadcast(mut gradient: Values, shape: &[usize]) -> Values {
+pub(super) fn unbroadcast(mut gradient: Values, shape: &[usize]) -> Values {
     while gradient.ndim() > shape.len() {
         gradient = gradient.sum_axis(Axis(0));
     }
@@ -58,7 +58,7 @@ fn unbroadcast(mut gradient: Values, shape: &[usize]) -> Values {
     row_major(gradient)
 }
 
-fn row_major(values: Values) -> Values {
+pub(super) fn row_major(values: Values) -> Values {
     if values.is_standard_layout() { values } else { values.as_standard_layout().into_owned() }
 }
 
@@ -278,3 +278,4 @@ macro_rules! operator {
 operator!(Add add, |_, dy| [dy.clone(), dy.clone()]);
 operator!(Sub sub, |_, dy| [dy.clone(), -dy]);
 operator!(Mul mul, |x, dy| [dy * x[1], dy * x[0]]);
+operator!(Div div, |x, dy| [dy / x[1], -dy * x[0] / x[1] / x[1]]);

@@ -64,6 +64,73 @@ impl Expr<'_> {
         self.convolve_with(depthwise, &operands, window)
     }
 
+    /// A dense convolution whose filter is zero between the groups.
+    pub fn grouped(self, outputs: usize, groups: usize, window: Window, bias: bool) -> Self {
+        let (input, [rows, columns], each) =
+            (self.image_shape(), window.size, self.channels() / groups);
+        let products = Products {
+            depthwise: false,
+            input,
+            filter: [rows, columns, input[3], outputs],
+            window,
+        };
+        let mut operands =
+            vec![self.weights(&[rows, columns, each, outputs], rows * columns * each)];
+        operands.extend(bias.then(|| self.graph.x(&[outputs])));
+        let place = move |i: usize| {
+            let (tap, channel, output) = (i / outputs / each, i / outputs % each, i % outputs);
+            (tap * input[3] + output / (outputs / groups) * each + channel) * outputs + output
+        };
+        let widened = move |filter: &Values| {
+            let mut dense = vec![0.0; filter.len() * groups];
+            flat(filter).iter().enumerate().for_each(|(i, &weight)| dense[place(i)] = weight);
+            dense
+        };
+        let shape = products.output_shape().unwrap();
+        self.op(
+            &format!("{groups} groups {window:?}"),
+            &operands,
+            move |x, operands| x.grouped_conv2d(&operands[0], operands.get(1), groups, window),
+            move |x| {
+                let y = products.forward(flat(x[0]), &widened(x[1])).into_flat();
+                by_channel(&shape, |i, c| y[i] + x.get(2).map_or(0.0, |bias| flat(bias)[c]))
+            },
+            move |x, dy| {
+                let [dx, dw] = products
+                    .backward(flat(x[0]), &widened(x[1]), flat(dy))
+                    .map(|it| it.into_flat());
+                let dw = (0..x[1].len()).map(|i| dw[place(i)]).collect();
+                let gradients = [dx.to_vec(), dw, channel_sums(&shape, |i, _| flat(dy)[i])];
+                x.iter().zip(gradients).map(|(x, gradient)| shaped(x.shape(), gradient)).collect()
+            },
+        )
+    }
+
+    /// The adjoint of the convolution from `[rows, columns, outputs]` to this.
+    pub fn transposed(self, [rows, columns, outputs]: [usize; 3], window: Window) -> Self {
+        let input = [self.shape()[0], rows, columns, outputs];
+        let filter = [window.size[0], window.size[1], outputs, self.channels()];
+        let (products, zeros) = (
+            Products { depthwise: false, input, filter, window },
+            vec![0.0; input.iter().product()],
+        );
+        assert_eq!(products.output_shape().unwrap(), self.image_shape());
+        self.op(
+            &format!("transposed {window:?}"),
+            &[self.weights(&filter, self.channels()), self.graph.x(&[outputs])],
+            move |x, operands| x.conv_transpose2d(&operands[0], Some(&operands[1]), window),
+            move |x| {
+                let [y, _] = products.backward(&zeros, flat(x[1]), flat(x[0]));
+                y.into_dyn() + x[2]
+            },
+            move |x, dy| {
+                let [_, dw] = products.backward(flat(dy), flat(x[1]), flat(x[0]));
+                let db = shaped(&[outputs], channel_sums(&input, |i, _| flat(dy)[i]));
+                vec![products.forward(flat(dy), flat(x[1])).into_dyn(), dw.into_dyn(), db]
+            },
+        )
+    }
+
     pub fn dense(self, outputs: usize, size: usize, stride: usize) -> Self {
         self.convolution(false, outputs, centered(size, stride), false)
     }

@@ -1,0 +1,147 @@
+//! Training: the convolution sums the batch statistics as it stores, and leaves the norm and the
+//! activation pending on its buffer, which is the only one that it saves.
+
+use std::any::Any;
+use std::rc::Rc;
+
+use super::FusedConv;
+use super::backward::Saved;
+use crate::error::Result;
+use crate::fusion::gradient::ActivationBackward;
+use crate::fusion::norm::{self, Coefficients};
+use crate::fusion::{Norm, Value};
+use crate::kernels::convolution::{self, PackedFilter};
+use crate::kernels::elementwise::transfer;
+use crate::kernels::fusion::{Epilogue, PerChannel, Sink, Source, Sums, Transform};
+use crate::kernels::{Activation, Simd};
+use crate::tape::{Computed, LaunchCost, Lazy, OpenLaunch, Pass, Site};
+use crate::{Tape, Tensor};
+
+/// What the kernel leaves.
+pub(super) struct Launched {
+    /// The values before the norm.
+    buffer: Tensor,
+    coefficients: Coefficients,
+    /// The values after the activation, on a tape that leaves nothing pending.
+    applied: Option<Tensor>,
+    launch: OpenLaunch,
+}
+
+impl FusedConv {
+    /// That of the convolution and the norm.
+    pub(super) fn linear_cost(&self, site: &Site) -> LaunchCost {
+        let cost = self.filter.as_ref().map(|filter| filter.forward_cost()).unwrap_or_default();
+        match &self.norm {
+            Some(norm) => cost.with(norm::LABEL, Pass::Forward, norm.forward_flops(site)),
+            None => cost,
+        }
+    }
+
+    fn leaves_work(&self) -> bool {
+        self.norm.is_some() || self.activation != Activation::Identity
+    }
+
+    pub(super) fn launch(&self, tape: &Tape, site: &Site) -> Result<Launched> {
+        let mut buffer = match self.filter {
+            Some(_) => tape.alloc(&site.shape)?,
+            None => self.operand().value.evaluate(tape, site)?,
+        };
+        let mut applied =
+            (self.leaves_work() && !tape.fuses()).then(|| tape.alloc(&site.shape)).transpose()?;
+        let tensors = usize::from(self.filter.is_none() && self.uses_batch_statistics())
+            + 2 * usize::from(applied.is_some());
+        let (cost, channels) =
+            (self.linear_cost(site).moving(tensors * site.len()), site.channels());
+        let (coefficients, launch) = tape.open_launch(site, cost, |simd| {
+            let moments = self.convolve(simd, &mut buffer, channels);
+            let mut coefficients = match &self.norm {
+                Some(norm) => norm.coefficients(&moments, site),
+                None => Coefficients::none(channels),
+            };
+            if let Some(applied) = &mut applied {
+                coefficients.affine.activation = self.activation;
+                let transform = Transform::Activate(&coefficients.affine);
+                let source = Source::new(buffer.as_slice(), channels, transform);
+                transfer(simd, source.into(), Sink::new(applied.as_mut_slice(), channels));
+            }
+            Some(coefficients)
+        })?;
+        let coefficients = coefficients.unwrap_or_else(|| Coefficients::none(0));
+        Ok(Launched { buffer, coefficients, applied, launch })
+    }
+
+    /// Fills `buffer` if there is a filter, and gives its moments if the norm needs them.
+    fn convolve(&self, simd: Simd, buffer: &mut Tensor, channels: usize) -> Sums {
+        let epilogue = match self.uses_batch_statistics() {
+            true => Epilogue::Moments,
+            false => Epilogue::Activate(Activation::Identity),
+        };
+        match &self.filter {
+            Some(filter) => {
+                let (geometry, bias) =
+                    (&filter.geometry, filter.bias_values().map(PerChannel::from_slice));
+                let packed =
+                    PackedFilter::new(simd, geometry, filter.weights.as_slice(), None, bias);
+                let sink = Sink::new(buffer.as_mut_slice(), channels).with_epilogue(epilogue);
+                convolution::forward(geometry, &self.operand().value.source(), &packed, sink)
+            }
+            None if self.uses_batch_statistics() => {
+                let sink = Sink::discard(buffer.len(), channels).with_epilogue(epilogue);
+                transfer(simd, Source::plain(buffer.as_slice(), channels).into(), sink)
+            }
+            None => Sums::default(),
+        }
+    }
+
+    /// Adds the activation to what the kernel left, and puts the whole on the tape.
+    pub(super) fn record(self, tape: &Tape, site: &Site, launched: Launched) -> Result<Computed> {
+        let Launched { buffer, coefficients, applied, mut launch } = launched;
+        let Coefficients { mut affine, inverse_deviation } = coefficients;
+        affine.activation = self.activation;
+        launch.cost =
+            self.activation.join(std::mem::take(&mut launch.cost), Pass::Forward, site.len());
+        let (nodes, leaves_work, pending) = (self.nodes(), self.leaves_work(), Rc::new(affine));
+        let value = applied.map(Value::from).unwrap_or_else(|| Value {
+            pending: leaves_work.then(|| pending.clone()),
+            ..buffer.clone().into()
+        });
+        let name = launch.cost.members[0].op;
+        tape.check(site, name, &value.buffer)?;
+
+        // A bias's gradient is one of the sums that going through the activation yields.
+        let activation = (leaves_work || nodes[2].is_some())
+            .then(|| Rc::new(ActivationBackward { pending, buffer }));
+        let offer = activation.clone().filter(|_| tape.fuses()).map(|it| it as Rc<dyn Any>);
+        let saved = Saved {
+            input: nodes[1].map(|_| self.operand().value.clone()),
+            uses_batch: self.norm.as_ref().map(Norm::uses_batch),
+            filter: self.filter,
+            inverse_deviation,
+            activation,
+        };
+        let node =
+            tape.record(site, name.into(), nodes.into(), offer, |back| saved.backward(back))?;
+        Ok(Computed { contents: value.into(), node, origin: None })
+    }
+}
+
+impl Activation {
+    /// Its name in the ledger, and its FLOPs an element, forward and backward.
+    pub(crate) fn account(self) -> Option<(&'static str, u64, u64)> {
+        match self {
+            Self::Identity => None,
+            Self::Relu => Some(("relu", 1, 1)),
+            Self::Relu6 => Some(("relu6", 2, 2)),
+            Self::HardSigmoid => Some(("hard_sigmoid", 4, 3)),
+            Self::HardSwish => Some(("hard_swish", 5, 5)),
+            Self::Sigmoid => Some(("sigmoid", 3, 3)),
+            Self::Silu => Some(("silu", 3, 8)),
+        }
+    }
+
+    /// Adds one of its passes over `len` elements to `cost`.
+    pub(super) fn join(self, cost: LaunchCost, pass: Pass, len: usize) -> LaunchCost {
+        let Some((op, forward, backward)) = self.account() else { return cost };
+        cost.with(op, pass, len as u64 * if pass == Pass::Forward { forward } else { backward })
+    }
+}
