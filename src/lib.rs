@@ -41,6 +41,7 @@ pub mod nn;
 pub mod ops;
 pub mod optim;
 mod parameter;
+mod quantize;
 mod ranks;
 pub mod report;
 mod tape;

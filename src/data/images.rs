@@ -64,6 +64,10 @@ impl Images {
         Self { root: root.map_or(self.root, Path::to_owned), ..self }
     }
 
+    pub(super) fn without_labels(self) -> Self {
+        Self { classes: Vec::new(), labels: Vec::new(), ..self }
+    }
+
     /// The file that image `index` came from, if it had one of its own.
     pub fn path(&self, index: usize) -> Option<&Path> {
         self.entries.get(index)?.path.as_deref()
@@ -82,6 +86,10 @@ impl Dataset for Images {
 
     fn labels(&self) -> &[usize] {
         &self.labels
+    }
+
+    fn len(&self) -> usize {
+        self.entries.len()
     }
 
     fn shape(&self) -> Vec<usize> {

@@ -9,7 +9,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::decode::{RAW_EXTENSIONS, has_extension};
 use super::source::{Example, Item, Rules};
-use super::{Findings, Source};
+use super::{Findings, Source, TableLayout};
 use crate::error::{Error, InFile, Result};
 use crate::text::composed;
 
@@ -57,6 +57,20 @@ impl Source {
         let (train, validation, test, root) = (train?, validation?, test?, Some(root.to_owned()));
         Ok(Self { classes, train, validation, test, is_numbered: false, findings, root, rules })
     }
+}
+
+/// The images under a folder, those in a table, or else the file itself.
+pub(super) fn images_in(
+    path: &Path,
+    layout: &TableLayout,
+    findings: &mut Findings,
+) -> Result<Vec<PathBuf>> {
+    let files = match path {
+        _ if path.is_dir() => images_under(path, findings),
+        _ if super::table::is_table(path) => super::table::files_in(path, layout)?,
+        _ => vec![path.to_owned()],
+    };
+    if files.is_empty() { Err(Error::file(path, "holds no images")) } else { Ok(files) }
 }
 
 /// The images at any depth, in the order of their names.

@@ -18,6 +18,7 @@ mod allowance;
 mod augment;
 mod batches;
 mod cache;
+mod calibrating;
 mod copies;
 mod dataset;
 #[cfg(feature = "images")]
@@ -49,6 +50,7 @@ mod warp;
 pub use augment::Augmentation;
 pub(crate) use batches::Flips;
 pub use batches::{Batch, Batches};
+pub use calibrating::QuantizingData;
 pub(crate) use dataset::check;
 pub use dataset::{Arrays, Dataset};
 pub use fingerprints::Fingerprints;

@@ -5,9 +5,9 @@ use rayon::prelude::*;
 
 use super::allowance::Allowance;
 use super::decode::read_reduced;
-use super::listing::images_under;
+use super::listing::images_in;
 use super::{Findings, Picture, TableLayout};
-use crate::error::{Error, InFile, Result};
+use crate::error::{InFile, Result};
 use crate::model::{Classifier, Prediction};
 
 /// Images are decoded ahead of the model, up to about this many of its input pixels.
@@ -34,14 +34,8 @@ impl Classifier {
     ) -> impl Iterator<Item = Result<(PathBuf, Vec<Prediction>)>> + use<'_, P> {
         let (mut files, mut findings) = (Vec::new(), Findings::default());
         for path in paths.iter().map(AsRef::as_ref) {
-            let found = match path {
-                _ if path.is_dir() => Ok(images_under(path, &mut findings)),
-                _ if super::table::is_table(path) => super::table::files_in(path, layout),
-                _ => Ok(vec![path.to_owned()]),
-            };
-            match found {
-                Ok(found) if !found.is_empty() => files.extend(found),
-                Ok(_) => findings.unreadable.push(Error::file(path, "holds no images")),
+            match images_in(path, layout, &mut findings) {
+                Ok(found) => files.extend(found),
                 Err(error) => findings.unreadable.push(error),
             }
         }

@@ -17,7 +17,8 @@ use crate::text::composed;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Scope {
-    /// `test`, `validation`, or `all` for data with no such split.
+    /// `test`, `validation`, or `all` for data with no such split. It is `held-out` for a part that
+    /// quantising kept from calibration.
     pub split: &'static str,
     /// The images that were left out because the model was trained on them.
     pub left_out: usize,
@@ -84,7 +85,7 @@ impl Source {
     }
 
     /// The place of each of its classes among a model's.
-    fn places_among(&self, classes: &[String]) -> Vec<Option<usize>> {
+    pub(super) fn places_among(&self, classes: &[String]) -> Vec<Option<usize>> {
         let index = |key: fn(&str) -> String| {
             let mut places = HashMap::new();
             for (name, place) in classes.iter().zip(0..) {

@@ -2,12 +2,14 @@
 
 mod family;
 mod fold;
+mod grid;
 mod op;
 
 use std::sync::Arc;
 
 pub(crate) use family::{Family, Label};
 pub(crate) use fold::NormAffine;
+pub use grid::Grid;
 pub use op::{Binary, Op, Reduction, Resampling, Unary};
 
 use crate::Tensor;
@@ -32,6 +34,16 @@ pub(crate) struct Node {
 impl Node {
     pub fn len(&self) -> usize {
         self.shape.iter().product()
+    }
+
+    /// What an error about it starts with.
+    pub fn title(&self) -> String {
+        format!("{} {}", self.layer, self.name).trim().to_owned()
+    }
+
+    /// The size of its last axis.
+    pub fn channels(&self) -> usize {
+        self.shape.last().copied().unwrap_or(1)
     }
 
     pub fn label(&self) -> Label {
@@ -66,6 +78,23 @@ impl Graph {
             Op::Parameter(parameter) => parameter.value().map(Some),
             _ => Ok(None),
         }
+    }
+
+    /// Those of all of `ids`, if each is known.
+    pub fn all_known(&self, ids: &[usize]) -> Result<Option<Vec<Tensor>>> {
+        ids.iter().map(|&id| self.known(id)).collect()
+    }
+
+    /// Adds a constant for the layer of node `reader`, and returns its id.
+    pub fn push_constant(&mut self, tensor: Tensor, reader: usize) -> usize {
+        let (layer, shape) = (self[reader].layer.clone(), tensor.shape().to_vec());
+        self.push(Node {
+            op: Op::Constant(tensor),
+            name: "constant",
+            layer,
+            inputs: Vec::new(),
+            shape,
+        })
     }
 
     /// How often each node is one of `outputs`, or is read by a node that they depend on.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Family;
+use super::{Family, Grid};
 use crate::geometry::{Connectivity, Geometry};
 use crate::kernels::Activation;
 use crate::{Parameter, Tensor};
@@ -75,6 +75,7 @@ pub enum Unary {
     Abs,
     Clamp { low: f32, high: f32 },
     Exp,
+    FakeQuantize(Grid),
     Gelu,
     LeakyRelu { slope: f32 },
     Log,

@@ -34,13 +34,13 @@ pub(crate) struct Wanted<'a> {
 }
 
 impl Grouped {
-    /// The count with the fewest vector multiply-adds, where each bundle's copies count as a dozen.
+    /// The count with the fewest vector multiply-adds, where each bundle's copies and calls count as 80.
     fn bundles(&self) -> usize {
         let Geometry { in_channels, out_channels, .. } = self.geometry;
         let work = |&bundles: &usize| {
             let (inputs, outputs) = (in_channels / bundles, out_channels / bundles);
             let each_way = inputs * outputs.div_ceil(LINE) + outputs * inputs.div_ceil(LINE);
-            bundles * (self.geometry.taps() * each_way / 2 + 12)
+            bundles * (self.geometry.taps() * each_way / 2 + 80)
         };
         (1..=self.groups).filter(|&it| self.groups.is_multiple_of(it)).min_by_key(work).unwrap_or(1)
     }

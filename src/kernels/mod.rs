@@ -5,6 +5,7 @@
 
 mod arrays;
 pub(crate) mod chain;
+pub(crate) mod channels;
 pub(crate) mod columns;
 pub(crate) mod convolution;
 mod dense;

@@ -1,4 +1,4 @@
-//! Models as files: architectures in TOML, weights in safetensors, pretrained weights, and ONNX.
+//! Models as files: architectures in TOML, weights in safetensors, pretrained weights, ONNX and TFLite.
 
 mod architecture;
 mod atomic;
@@ -29,7 +29,8 @@ pub(crate) use version::check_version;
 pub use weights::{Leftovers, load_weights, load_weights_in_part, save_weights};
 pub(crate) use writer::TensorWriter;
 
-pub use crate::export::export_onnx;
+pub use crate::export::{Footprint, Format, Tflite, export_onnx};
+pub use crate::quantize::{Comparison, Int8Model, Quantizing};
 
 /// The version of the safetensors files that we write.
 const FORMAT_VERSION: u64 = 2;

@@ -16,6 +16,7 @@ pub fn evaluation_text(evaluation: &Evaluation) -> String {
 pub fn scope_text(scope: &Scope, has_fingerprints: bool) -> String {
     let images = match scope.split {
         "all" => "Scored all of the data".to_owned(),
+        "held-out" => "Scored a fifth of the data, which calibration did not see".to_owned(),
         split => format!("Scored the {split} split"),
     };
     match (has_fingerprints, scope.is_training_accuracy) {

@@ -11,6 +11,7 @@ mod data;
 mod epochs;
 mod estimate;
 mod evaluation;
+mod export;
 mod family;
 mod ops;
 mod page;
@@ -24,6 +25,7 @@ mod text;
 pub use data::findings_text;
 pub use estimate::{Estimate, LayerCost, Saving};
 pub use evaluation::{evaluation_text, scope_text};
+pub use export::{Exported, ExportedFile};
 pub use ops::op_table;
 pub use page::write_page;
 #[cfg(feature = "images")]

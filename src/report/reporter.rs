@@ -52,6 +52,9 @@ impl Reporter {
             Event::Loading { done, total } => {
                 self.advance("reading".to_owned(), [done, total], None)
             }
+            Event::Calibrating { done, total } => {
+                self.advance("calibrating".to_owned(), [done, total], None)
+            }
             Event::Step { epoch, done, total, loss } => {
                 self.advance(format!("epoch {epoch}"), [done, total], loss)
             }
@@ -80,6 +83,14 @@ impl Reporter {
                 });
             }
             Event::TaskFinished(outcome) => self.finish(outcome, None, evaluation::scores_text),
+        }
+    }
+
+    /// What loading and scoring take to show how many images of how many are done.
+    pub fn counting(&mut self) -> impl FnMut(usize, usize) -> crate::Result<()> {
+        |done, total| {
+            self.show(Event::Loading { done, total });
+            Ok(())
         }
     }
 

@@ -7,7 +7,7 @@ use super::runtime::Engine;
 use super::var::Slot;
 use super::{Computed, Deferred, LaunchCost, OpenLaunch, Site, Var, mix_seed};
 use crate::error::{Result, ensure};
-use crate::graph::{Graph, Label, Op};
+use crate::graph::{self, Graph, Label, Op};
 use crate::kernels::{Simd, reduce};
 use crate::{Init, Parameter, Role, Tensor};
 
@@ -78,6 +78,16 @@ impl Tape {
     /// The nodes so far. Only a shape-only run has any.
     pub(crate) fn graph(&self) -> Graph {
         self.0.graph.borrow().clone()
+    }
+
+    /// Gives the nodes that `record` adds the names of the one that they stand for.
+    pub(crate) fn standing_for<T>(&self, original: &graph::Node, record: impl FnOnce() -> T) -> T {
+        let first = self.0.graph.borrow().nodes.len();
+        let result = record();
+        for node in &mut self.0.graph.borrow_mut().nodes[first..] {
+            (node.layer, node.name) = (original.layer.clone(), original.name);
+        }
+        result
     }
 
     /// What it is for.

@@ -20,6 +20,13 @@ pub enum Event<'a> {
         /// How many there are.
         total: usize,
     },
+    /// A model that is being quantised is shown images.
+    Calibrating {
+        /// How many batches are done.
+        done: usize,
+        /// How many there are.
+        total: usize,
+    },
     /// The data is decoded and split.
     Loaded(&'a Splits),
     /// Training starts, or goes on from a checkpoint.

@@ -54,8 +54,8 @@ fn it_has_the_labels_and_preprocessing_and_no_batch_norm() -> Result<()> {
     assert_eq!(count("Conv"), 1 + 2 + (3 + 2) + 2 + (4 + 3) + 1 + 1);
     // The average pool's zeros, which OpenCV would not count as an attribute.
     assert_eq!(count("Pad"), 1);
-    // A norm that was not folded would be a second `Sub` and `Div`, after the input's.
-    assert_eq!(["Sub", "Div", "Transpose"].map(count), [1, 1, 0]);
+    // A norm that was not folded would be a `Sub`.
+    assert_eq!(["Sub", "Transpose"].map(count), [0, 0]);
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use mobigrad::Result;
 use mobigrad::data::{Fingerprints, Loading, Scope, Source};
 use mobigrad::model::{Classifier, Description};
 use mobigrad::report::{Reporter, evaluation_text, findings_text, json_line, scope_text};
-use mobigrad::train::{Evaluation, Event, evaluate};
+use mobigrad::train::{Evaluation, evaluate};
 
 use crate::options::{Columns, Reading, Threads, print, warn};
 
@@ -54,13 +54,10 @@ impl Arguments {
             let has_fingerprints = seen.is_some();
             let loading = Loading { seen: seen.unwrap_or_default(), ..self.reading.loading() };
             let mut reporter = Reporter::new(self.json);
-            let mut progress = |done, total| {
-                reporter.show(Event::Loading { done, total });
-                Ok(())
-            };
             let (images, findings, scope) =
-                source.load_in_scope(classes, preprocessing, &loading, &mut progress)?;
-            let evaluation = evaluate(classifier.model(), &images, classifier.batch(), progress)?;
+                source.load_in_scope(classes, preprocessing, &loading, reporter.counting())?;
+            let evaluation =
+                evaluate(classifier.model(), &images, classifier.batch(), reporter.counting())?;
             drop(reporter);
             warn(&findings_text(&findings));
             let line = match self.all {

@@ -187,3 +187,12 @@ pub fn positive(text: &str) -> Result<f64, &'static str> {
         .filter(|value: &f64| *value > 0.0 && value.is_finite())
         .ok_or("give a number above 0")
 }
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let mut units = [("s", 1.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)].into_iter();
+    let seconds =
+        units.find_map(|(unit, seconds)| Some(seconds * positive(text.strip_suffix(unit)?).ok()?));
+    seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("give a time such as 90s, 10m or 2h")
+}

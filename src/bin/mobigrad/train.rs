@@ -9,7 +9,7 @@ use mobigrad::report::Reporter;
 use mobigrad::train::{Existing, Freeze, Job, Method, Settings, Start};
 use mobigrad::{Error, Ranks, Result};
 
-use crate::options::{self, Columns, Reading, Threads, positive, warn};
+use crate::options::{self, Columns, Reading, Threads, duration, positive, warn};
 use crate::process::set_by_signals;
 
 const EXAMPLES: &str = "\
@@ -235,13 +235,4 @@ fn method(text: &str) -> Result<Method, &'static str> {
 
 fn share(text: &str) -> Result<f64, &'static str> {
     positive(text).ok().filter(|value| *value < 1.0).ok_or("give a number between 0 and 1")
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let mut units = [("s", 1.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)].into_iter();
-    let seconds =
-        units.find_map(|(unit, seconds)| Some(seconds * positive(text.strip_suffix(unit)?).ok()?));
-    seconds
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .ok_or("give a time such as 90s, 10m or 2h")
 }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use ndarray::ArrayViewD;
+use ndarray::{ArrayViewD, aview1};
 
-use super::proto::{Attribute, FLOAT, Graph, INT64, Initializer, Node, signed};
+use super::proto::{Attribute, FLOAT, Graph, INT8, INT32, INT64, Initializer, Node, UINT8, signed};
+use crate::export::Coding;
+use crate::graph::Grid;
 
 /// Each method returns the name of the value that it adds.
 #[derive(Default)]
@@ -12,8 +14,6 @@ pub struct Builder {
     pub graph: Graph,
     /// The layer that new names start with.
     pub layer: Arc<str>,
-    /// The first layer with a value that is NaN.
-    pub spoilt: Option<Arc<str>>,
 }
 
 impl Builder {
@@ -36,9 +36,6 @@ impl Builder {
     pub fn floats(&mut self, values: ArrayViewD<f32>) -> String {
         let ordered = values.as_standard_layout();
         let ordered = ordered.as_slice().expect("standard layout").iter();
-        if ordered.clone().fold(false, |found, value| found | value.is_nan()) {
-            self.spoilt.get_or_insert_with(|| self.layer.clone());
-        }
         self.initializer(values.shape(), FLOAT, ordered.flat_map(|x| x.to_le_bytes()).collect())
     }
 
@@ -58,6 +55,29 @@ impl Builder {
     pub fn reshape(&mut self, value: &str, shape: &[i64]) -> String {
         let shape = self.integers(shape);
         self.op("Reshape", &[value, &shape])
+    }
+
+    /// `value` on a grid. Its levels are unsigned, for which runtimes have their fastest kernels.
+    pub fn rounded(&mut self, value: &str, grid: Grid) -> String {
+        let zero_point = self.initializer(&[], UINT8, vec![grid.zero_point.abs_diff(i8::MIN)]);
+        let scale = self.scalar(grid.scale);
+        let levels = self.op("QuantizeLinear", &[value, &scale, &zero_point]);
+        self.op("DequantizeLinear", &[&levels, &scale, &zero_point])
+    }
+
+    /// A filter or a bias from its [steps](Coding::steps), whose first axis has the scales.
+    pub fn weights(&mut self, shape: &[usize], steps: &[f32], coding: &Coding) -> String {
+        let (data_type, scales) =
+            (if let Coding::Bias(_) = coding { INT32 } else { INT8 }, coding.scales());
+        let each = if scales.len() > 1 { &shape[..1] } else { &[] };
+        let levels = self.initializer(shape, data_type, coding.bytes(steps));
+        let zeros = self.initializer(each, data_type, coding.bytes(&vec![0.0; scales.len()]));
+        let scales = self.floats(aview1(scales).into_shape_with_order(each).expect("one for each"));
+        self.op_with(
+            "DequantizeLinear",
+            &[&levels, &scales, &zeros],
+            vec![Attribute::of_int("axis", 0)],
+        )
     }
 
     fn initializer(&mut self, shape: &[usize], data_type: i32, raw_data: Vec<u8>) -> String {

@@ -25,6 +25,7 @@ pub fn unary(onnx: &mut Builder, op: Unary, x: &str) -> String {
         Unary::Abs => onnx.op("Abs", &[x]),
         Unary::Clamp { low, high } => clip(onnx, x, low, high),
         Unary::Exp => onnx.op("Exp", &[x]),
+        Unary::FakeQuantize(grid) => onnx.rounded(x, grid),
         Unary::Gelu => gelu(onnx, x),
         Unary::LeakyRelu { slope } => with_alpha(onnx, "LeakyRelu", x, slope),
         Unary::Log => onnx.op("Log", &[x]),

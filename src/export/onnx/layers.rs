@@ -59,8 +59,13 @@ impl Lowering<'_> {
     fn filter(&mut self, id: usize, layout: FileLayout) -> Result<String> {
         let arrangement = Arrangement::new(layout, &self.trace.graph[id].shape);
         if let Some(filter) = self.trace.graph.known(id)? {
-            let values = arrangement.to_file(Simd::detect()?, filter.as_slice());
-            return Ok(self.onnx.floats(Tensor::new(&arrangement.file_shape, values)?.view()));
+            let (shape, coding) = (&arrangement.file_shape, self.trace.coding(id));
+            let values = coding.map_or(filter.clone(), |coding| coding.steps(&filter));
+            let values = arrangement.to_file(Simd::detect()?, values.as_slice());
+            return Ok(match coding {
+                Some(coding) => self.onnx.weights(shape, &values, coding),
+                None => self.onnx.floats(Tensor::new(shape, values)?.view()),
+            });
         }
         let (filter, shape) =
             (self.value(id, Order::Ours)?, [2, 3, 1, 0].map(|axis| arrangement.file_shape[axis]));

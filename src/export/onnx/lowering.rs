@@ -5,15 +5,13 @@
 
 use std::collections::HashMap;
 
-use ndarray::{ArrayD, aview1};
-
 use super::builder::Builder;
+use super::elementwise;
 use super::proto::{Attribute, Graph, ValueInfo};
-use super::{INPUT, elementwise};
-use crate::error::{Result, ensure, invalid};
-use crate::export::trace::{Size, Trace};
+use crate::error::Result;
+use crate::export::metadata::INPUT;
+use crate::export::{Coding, Trace};
 use crate::graph::{Node, Op};
-use crate::model::Preprocessing;
 
 pub const TO_CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
 const TO_CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
@@ -40,34 +38,22 @@ impl Order {
     }
 }
 
-pub fn lower(trace: &Trace, scaling: &Preprocessing) -> Result<Graph> {
+pub fn lower(trace: &Trace) -> Result<Graph> {
     let mut lowering = Lowering { trace, onnx: Builder::default(), names: HashMap::new() };
-    let mut normalized = INPUT.to_owned();
-    for (op, values) in [("Sub", &scaling.mean), ("Div", &scaling.std)] {
-        let values = aview1(values).into_shape_with_order([values.len(), 1, 1]).expect("same size");
-        let values = lowering.onnx.floats(values.into_dyn());
-        normalized = lowering.onnx.op(op, &[&normalized, &values]);
-    }
-    lowering.names.insert((0, Order::ChannelsFirst), normalized);
+    lowering.define(0, Order::ChannelsFirst, INPUT.to_owned());
     for id in trace.ops() {
-        let Node { layer, name, .. } = &trace.graph[id];
-        lowering.onnx.layer = layer.clone();
-        let (value, order) =
-            lowering.node(id).map_err(|e| e.within(format!("{layer} {name}").trim()))?;
-        lowering.names.insert(lowering.key(id, order), value);
+        lowering.onnx.layer = trace.graph[id].layer.clone();
+        let (value, order) = lowering.node(id).map_err(|e| e.within(&trace.graph[id].title()))?;
+        lowering.define(id, order, value);
     }
     let described =
         |name, id| ValueInfo::new(name, &Order::ChannelsFirst.arrange(&trace.sizes(id)));
     lowering.onnx.graph.input.push(described(INPUT, 0));
     for (name, id) in &trace.outputs {
-        ensure!(name != INPUT, "an output cannot be called {INPUT:?}, as the input is");
         let value = lowering.value(*id, Order::ChannelsFirst)?;
         lowering.onnx.op("Identity", &[&value]);
         lowering.onnx.graph.node.last_mut().expect("just added").output = name.clone();
         lowering.onnx.graph.output.push(described(name, *id));
-    }
-    if let Some(layer) = &lowering.onnx.spoilt {
-        return Err(invalid!("a weight or statistic is NaN").within(layer));
     }
     Ok(lowering.onnx.graph)
 }
@@ -85,8 +71,12 @@ impl Lowering<'_> {
     fn node(&mut self, id: usize) -> Lowered {
         let node = &self.trace.graph[id];
         match &node.op {
-            Op::Placeholder | Op::Constant(_) | Op::Parameter(_) => {
-                unreachable!("it has no inputs")
+            Op::Placeholder
+            | Op::Constant(_)
+            | Op::Parameter(_)
+            | Op::Broadcast
+            | Op::Opaque(_) => {
+                unreachable!("no op of a tidy trace")
             }
             Op::Conv(geometry) => self.convolution(node, geometry, 1),
             Op::GroupedConv { geometry, groups } => self.convolution(node, geometry, *groups),
@@ -121,8 +111,6 @@ impl Lowering<'_> {
             Op::LogSoftmax => {
                 self.with_inputs(node, Order::Ours, |onnx, x| onnx.op("LogSoftmax", x))
             }
-            // ONNX's ops broadcast for themselves.
-            Op::Broadcast => self.in_any_order(node, |_, x| x[0].to_owned()),
             Op::Reshape => self.reshape(id),
             Op::Permute(axes) => {
                 self.with_inputs(node, Order::Ours, |onnx, x| onnx.transpose(x[0], axes))
@@ -131,7 +119,6 @@ impl Lowering<'_> {
             Op::Slice { axis, range } => self.slice(node, *axis, range.clone()),
             Op::Pad(zeros) => self.pad(node, zeros),
             Op::Resize(resampling) => self.resize(id, *resampling),
-            Op::Opaque(cause) => Err(invalid!("{cause}")),
         }
     }
 
@@ -165,6 +152,14 @@ impl Lowering<'_> {
         }
     }
 
+    /// Makes `value` that of node `id`, rounded if the model is int8.
+    fn define(&mut self, id: usize, order: Order, value: String) -> String {
+        let grid = self.trace.coding(id).and_then(Coding::grid);
+        let value = grid.map(|grid| self.onnx.rounded(&value, grid)).unwrap_or(value);
+        self.names.insert(self.key(id, order), value.clone());
+        value
+    }
+
     fn key(&self, id: usize, order: Order) -> (usize, Order) {
         (id, if self.trace.graph[id].shape.len() == 4 { order } else { Order::Ours })
     }
@@ -182,16 +177,15 @@ impl Lowering<'_> {
             Some(name) => self.onnx.transpose(&name, &axes),
             None => self.constant(id, order)?,
         };
-        self.names.insert(self.key(id, order), name.clone());
-        Ok(name)
+        Ok(self.define(id, order, name))
     }
 
     fn constant(&mut self, id: usize, order: Order) -> Result<String> {
-        let is_fixed = self.trace.sizes(id).iter().all(|size| matches!(size, Size::Fixed(_)));
-        ensure!(is_fixed, "a constant changes with the batch size");
-        let shape = &self.trace.graph[id].shape[..];
-        let tensor = self.trace.graph.known(id)?.unwrap_or_else(|| ArrayD::zeros(shape).into());
-        let axes = order.arrange(&Vec::from_iter(0..shape.len()));
+        let tensor = self.trace.graph.known(id)?.expect("it has no inputs");
+        if let Some(coding @ Coding::Bias(_)) = self.trace.coding(id) {
+            return Ok(self.onnx.weights(tensor.shape(), coding.steps(&tensor).as_slice(), coding));
+        }
+        let axes = order.arrange(&Vec::from_iter(0..tensor.shape().len()));
         Ok(self.onnx.floats(tensor.view().permuted_axes(axes)))
     }
 }

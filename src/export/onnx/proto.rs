@@ -5,6 +5,9 @@ use prost::{Message, Oneof};
 use crate::export::trace;
 
 pub const FLOAT: i32 = 1;
+pub const UINT8: i32 = 2;
+pub const INT8: i32 = 3;
+pub const INT32: i32 = 6;
 pub const INT64: i32 = 7;
 
 #[derive(Message)]

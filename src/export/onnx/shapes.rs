@@ -41,9 +41,6 @@ impl Lowering<'_> {
     pub fn reshape(&mut self, id: usize) -> Lowered {
         let (node, shape) = (&self.trace.graph[id], self.target_shape(id)?);
         let (from, to) = (self.trace.sizes(node.inputs[0]), self.trace.sizes(id));
-        if from == to {
-            return self.with_inputs(node, self.order_at_hand(node), |_, x| x[0].to_owned());
-        }
         // One pixel or one channel lies alike in either order.
         let is_either = |sizes: &[Size]| {
             matches!(sizes, [_, Size::Fixed(1), Size::Fixed(1), _] | [_, _, _, Size::Fixed(1)])

@@ -3,6 +3,7 @@
 
 use super::picks::pick;
 use super::{Odometer, strides};
+use crate::kernels::columns::{self, Columns};
 use crate::kernels::parallel;
 use crate::kernels::simd::{LINE, Simd, Vector, map_rows, update_rows, vectorized};
 
@@ -64,12 +65,25 @@ impl Frame {
             };
         }
         let only_rows_change = matches!(outer, [all] if (all.from, all.start) == (all.to, 0));
-        if only_rows_change
-            && writing == Writing::Replace
-            && row.to <= 8 * LINE
-            && from.len() >= 64 * row.from
+        let is_narrow = row.from.min(row.to) < LINE && row.to <= 8 * LINE;
+        if only_rows_change && is_narrow && from.len() >= 64 * row.from {
+            return pick(
+                simd,
+                from,
+                &Vec::from_iter((0..row.to).map(|at| row.source(at))),
+                writing,
+                to,
+            );
+        }
+        let taken = row.source(0).zip(row.source(row.to - 1)).filter(|_| only_rows_change);
+        if let Some((first, last)) =
+            taken.filter(|_| writing == Writing::Replace && outer[0].to > 1)
         {
-            return pick(simd, from, &(0..row.to).map(|at| row.source(at)).collect::<Vec<_>>(), to);
+            return columns::join(
+                simd,
+                &[Columns { values: from, pitch: row.from, taken: first..last + 1 }],
+                to,
+            );
         }
         let from_strides = strides(&self.0.iter().map(|axis| axis.from).collect::<Vec<_>>());
         let positions: Vec<_> = outer.iter().map(|axis| [axis.to, 0]).collect();

@@ -1,5 +1,5 @@
 use super::picks::pick;
-use super::{Odometer, strides};
+use super::{Odometer, Writing, strides};
 use crate::kernels::parallel::{self, Disjoint, Split};
 use crate::kernels::simd::{LINE, Simd, Vector, each_vector, outlined, vectorized};
 use crate::kernels::transpose::{transpose, transpose_into};
@@ -38,7 +38,13 @@ pub(crate) fn permute(simd: Simd, from: &[f32], shape: &[usize], order: &[usize]
     if run.min(axes[unit][0]) < LINE && row_len <= LONGEST_PICKED && 64 * row_len <= from.len() {
         let mut places = Odometer::new(moved, 0);
         let next = || (Some(places.offset), places.advance()).0;
-        pick(simd, from, &std::iter::repeat_with(next).take(row_len).collect::<Vec<_>>(), to);
+        pick(
+            simd,
+            from,
+            &std::iter::repeat_with(next).take(row_len).collect::<Vec<_>>(),
+            Writing::Replace,
+            to,
+        );
     } else if let &[[columns, 1], [rows, _]] = moved {
         transpose(simd, from, [rows, columns], to);
     } else if step == 1 {

@@ -3,6 +3,7 @@
 //! Each vector of output is blended from a few loads. Short rows go several to a vector. Loop order:
 //! blocks of rows, vectors of output, rows. A vector's shuffles stay in registers over a block.
 
+use super::Writing;
 use crate::kernels::parallel::{self, pieces};
 use crate::kernels::simd::{Floats, LINE, Simd, Vector, vectorized};
 
@@ -18,7 +19,13 @@ pub(in crate::kernels) struct Shuffle {
 }
 
 /// Writes element `picks[i]` of each row of `from`, or a zero, to element `i` of that row of `to`.
-pub(super) fn pick(simd: Simd, from: &[f32], picks: &[Option<usize>], to: &mut [f32]) {
+pub(super) fn pick(
+    simd: Simd,
+    from: &[f32],
+    picks: &[Option<usize>],
+    writing: Writing,
+    to: &mut [f32],
+) {
     let (width, lanes) = (picks.len(), simd.register_file().0);
     let (rows, pitch) = (to.len() / width, from.len() / (to.len() / width));
     let group =
@@ -38,8 +45,14 @@ pub(super) fn pick(simd: Simd, from: &[f32], picks: &[Option<usize>], to: &mut [
             .zip(to.chunks_mut(groups * to_step));
         vectorized!(simd, |v| for (start, to) in blocks {
             for (shuffles, vector) in plan.iter().zip(pieces(0..to_step, lanes)) {
-                let column =
-                    Column { from: &from[start..], from_step, to: &mut *to, to_step, vector };
+                let column = Column {
+                    from: &from[start..],
+                    from_step,
+                    to: &mut *to,
+                    to_step,
+                    vector,
+                    writing,
+                };
                 match shuffles[..] {
                     [a] => column.blend(v, [a]),
                     [a, b] => column.blend(v, [a, b]),
@@ -56,7 +69,8 @@ pub(super) fn pick(simd: Simd, from: &[f32], picks: &[Option<usize>], to: &mut [
         })
     });
     for (at, to) in rest.iter_mut().enumerate() {
-        *to = source(at).map_or(0.0, |source| from[vectored * pitch + source]);
+        let value = source(at).map_or(0.0, |source| from[vectored * pitch + source]);
+        *to = if writing == Writing::Add { *to + value } else { value };
     }
 }
 
@@ -67,6 +81,7 @@ struct Column<'a> {
     to: &'a mut [f32],
     to_step: usize,
     vector: std::ops::Range<usize>,
+    writing: Writing,
 }
 
 impl Column<'_> {
@@ -92,18 +107,25 @@ impl Column<'_> {
             self.vector.end <= self.to_step
                 && shuffles.iter().all(|it| it.from + reach <= self.from.len())
         );
+        let place = self.vector.start * self.from_step / self.to_step;
         for group in 0..groups {
             let mut blended = v.zero();
             // SAFETY: both were just checked for the last group.
             unsafe {
                 for (at, shuffle) in shuffles.iter().enumerate() {
-                    let loaded =
-                        v.load(self.from.as_ptr().add(group * self.from_step + shuffle.from));
-                    blended = blended.when(picks(at).lt(v.zero()), v.permute(loaded, picks(at)));
+                    let from = self.from.as_ptr().add(group * self.from_step + shuffle.from);
+                    blended =
+                        blended.when(picks(at).lt(v.zero()), v.permute(v.load(from), picks(at)));
                 }
+                let to = self.to.as_mut_ptr().add(group * self.to_step + self.vector.start);
+                // The processor does not foresee the next block from loads in this order.
+                v.prefetch(
+                    self.from.as_ptr().wrapping_add((groups + group) * self.from_step + place),
+                );
+                v.prefetch(to.wrapping_add(groups * self.to_step));
                 lanes.store(
-                    blended,
-                    self.to.as_mut_ptr().add(group * self.to_step + self.vector.start),
+                    if self.writing == Writing::Add { blended + lanes.load(to) } else { blended },
+                    to,
                 );
             }
         }

@@ -6,6 +6,7 @@ mod clamp;
 mod divide;
 mod exp;
 mod extremes;
+mod fake_quantize;
 mod gelu;
 mod leaky_relu;
 mod log;

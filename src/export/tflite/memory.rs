@@ -1,0 +1,100 @@
+//! The memory that running a subgraph takes.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use super::schema::Code;
+use super::subgraph::{Operator, Subgraph};
+
+/// TFLite Micro starts each buffer on a multiple of this.
+const ALIGNMENT: usize = 16;
+/// What it keeps for the interpreter, and for each tensor, op and channel of a filter. These are
+/// above the sizes on 64 bits, and leave room for the sums that Arm's kernels keep.
+const FIXED_BYTES: usize = 4096;
+const TENSOR_BYTES: usize = 32;
+const OP_BYTES: usize = 256;
+const CHANNEL_BYTES: usize = 12;
+
+#[derive(Clone)]
+struct Buffer {
+    bytes: usize,
+    /// The ops during which it is in use.
+    life: Range<usize>,
+}
+
+impl Subgraph {
+    /// The most bytes of activations that are in use at once.
+    pub fn peak_activation_bytes(&self) -> usize {
+        let buffers = self.activations();
+        let in_use =
+            |op| buffers.iter().filter(|it| it.life.contains(&op)).map(|it| it.bytes).sum();
+        (0..self.operators.len()).map(in_use).max().unwrap_or(0)
+    }
+
+    /// An arena in which TFLite Micro can run it.
+    pub fn arena_bytes(&self) -> usize {
+        let scratch = self.operators.iter().map(|op| self.scratch_bytes(op)).max().unwrap_or(0);
+        let filters = self.operators.iter().filter(|op| {
+            matches!(op.code, Code::Conv2D | Code::DepthwiseConv2D | Code::TransposeConv)
+        });
+        let channels: usize = filters.map(|op| self.values[op.output].shape[3]).sum();
+        let kept = FIXED_BYTES
+            + TENSOR_BYTES * self.values.len()
+            + OP_BYTES * self.operators.len()
+            + CHANNEL_BYTES * channels;
+        // Planning takes about as much as is kept, in the room that the activations get later.
+        ((packed_bytes(self.activations()) + scratch).max(kept) + kept).next_multiple_of(1024)
+    }
+
+    fn activations(&self) -> Vec<Buffer> {
+        let mut lives = vec![0..0; self.values.len()];
+        for (op, Operator { inputs, output, .. }) in self.operators.iter().enumerate() {
+            lives[*output] = op..op + 1;
+            inputs.iter().for_each(|&input| lives[input].end = op + 1);
+        }
+        self.outputs.iter().for_each(|&output| lives[output].end = self.operators.len());
+        let computed = self.values.iter().zip(lives).filter(|(value, _)| value.data.is_none());
+        computed.map(|(value, life)| Buffer { bytes: value.bytes(), life }).collect()
+    }
+
+    fn scratch_bytes(&self, Operator { code, inputs, output, .. }: &Operator) -> usize {
+        let filter = || &self.values[inputs[1]];
+        ALIGNMENT
+            + match code {
+                Code::Mean | Code::Sum | Code::TransposeConv => 4 * self.values[*output].len(),
+                Code::BatchMatMul => {
+                    inputs.iter().map(|&input| 2 * self.values[input].bytes()).sum()
+                }
+                Code::AveragePool2D => 4 * self.values[*output].shape[3],
+                // Arm's kernels unroll a few windows.
+                Code::Conv2D => 4 * filter().len() / filter().shape[0],
+                Code::DepthwiseConv2D => 2 * filter().len(),
+                _ => 0,
+            }
+    }
+}
+
+/// As TFLite Micro lays them out: the largest first, each in the first gap that it fits.
+fn packed_bytes(mut buffers: Vec<Buffer>) -> usize {
+    buffers.iter_mut().for_each(|buffer| buffer.bytes = buffer.bytes.next_multiple_of(ALIGNMENT));
+    // Among equals, the one that comes last in the file is first.
+    buffers.reverse();
+    buffers.sort_by_key(|buffer| Reverse(buffer.bytes));
+    let mut placed: Vec<(Range<usize>, Range<usize>)> = Vec::new();
+    for Buffer { bytes, life } in buffers {
+        let mut start = 0;
+        for (place, _) in
+            placed.iter().filter(|(_, other)| other.start < life.end && life.start < other.end)
+        {
+            if place.start >= start + bytes {
+                break;
+            }
+            start = start.max(place.end);
+        }
+        placed.insert(
+            placed.partition_point(|(place, _)| place.start <= start),
+            (start..start + bytes, life),
+        );
+    }
+    placed.iter().map(|(place, _)| place.end).max().unwrap_or(0)
+}

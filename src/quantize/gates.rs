@@ -1,0 +1,92 @@
+//! Hard-swish and SiLU as `x * gate(x)`, where the gate reads `x` through a filter of its own.
+
+use crate::export::Trace;
+use crate::graph::{Binary, Op, Unary};
+use crate::kernels::Activation;
+
+/// Past these, hard-swish's gate is constant, and a sigmoid rounds to 0 or 1.
+const HARD_LIMIT: f32 = 3.0;
+const SIGMOID_LIMIT: f32 = 6.3;
+
+/// The nodes of one such activation.
+#[derive(Clone, Copy)]
+pub struct Gated {
+    pub input: usize,
+    pub filtered: usize,
+    pub gate: usize,
+    pub product: usize,
+    is_hard: bool,
+}
+
+impl Gated {
+    pub fn all_in(trace: &Trace) -> Vec<Self> {
+        let reads = trace.reads();
+        trace.ops().into_iter().filter_map(|id| Self::ending_at(trace, id, &reads)).collect()
+    }
+
+    fn ending_at(trace: &Trace, product: usize, reads: &[usize]) -> Option<Self> {
+        let graph = &trace.graph;
+        let (Op::Binary(Binary::Multiply), &[input, gate]) =
+            (&graph[product].op, &graph[product].inputs[..])
+        else {
+            return None;
+        };
+        let (is_hard, weights) = match graph[gate].op {
+            Op::Unary(Unary::Clamp { low: 0.0, high: 1.0 }) => (true, [1.0 / 6.0, 0.5]),
+            Op::Activation(Activation::Sigmoid) => (false, [1.0, 0.0]),
+            _ => return None,
+        };
+        let filtered = graph[gate].inputs[0];
+        let (Op::Conv(geometry), &[read, filter, bias]) =
+            (&graph[filtered].op, &graph[filtered].inputs[..])
+        else {
+            return None;
+        };
+        let is_uniform = |(id, weight): (usize, f32)| matches!(&graph[id].op, Op::Constant(it) if it.as_slice() == vec![weight; geometry.in_channels]);
+        let is_gate = (read, reads[filtered], reads[gate]) == (input, 1, 1)
+            && graph[filtered].shape == graph[input].shape
+            && [filter, bias].into_iter().zip(weights).all(is_uniform);
+        is_gate.then_some(Self { input, filtered, gate, product, is_hard })
+    }
+
+    /// Takes the filter out again, after which the input's channels cannot be scaled.
+    pub fn join(self, trace: &mut Trace) {
+        let (id, op) = match self.is_hard {
+            true => (self.product, Op::Activation(Activation::HardSwish)),
+            false => (self.gate, Op::Activation(Activation::Sigmoid)),
+        };
+        let node = &mut trace.graph.nodes[id];
+        (node.op, node.inputs) = (op, vec![self.input]);
+    }
+}
+
+/// For each node, the range outside which its readers cannot tell values apart.
+pub fn useful_ranges(trace: &Trace) -> Vec<[f32; 2]> {
+    let reads = trace.reads();
+    let mut ranges = vec![[f32::NEG_INFINITY, f32::INFINITY]; reads.len()];
+    for id in trace.ops() {
+        let node = &trace.graph[id];
+        if node.op == Op::Activation(Activation::Sigmoid) && reads[node.inputs[0]] == 1 {
+            ranges[node.inputs[0]] = [-SIGMOID_LIMIT, SIGMOID_LIMIT];
+        }
+    }
+    for Gated { input, is_hard, .. } in
+        Gated::all_in(trace).into_iter().filter(|it| reads[it.input] == 2)
+    {
+        ranges[input][0] = -if is_hard { HARD_LIMIT } else { SIGMOID_LIMIT };
+    }
+    ranges
+}
+
+/// The convolutions that read a value for a gate on that same value, whatever their weights are by now.
+pub fn gate_filters(trace: &Trace) -> Vec<usize> {
+    let graph = &trace.graph;
+    let filter = |id: usize| {
+        let (Op::Binary(Binary::Multiply), &[input, gate]) = (&graph[id].op, &graph[id].inputs[..])
+        else {
+            return None;
+        };
+        graph[gate].inputs.first().copied().filter(|&it| graph[it].inputs.first() == Some(&input))
+    };
+    trace.ops().into_iter().filter_map(filter).collect()
+}
