@@ -1,5 +1,5 @@
 use crate::Tensor;
-use crate::graph::Grid;
+use crate::kernels::Grid;
 
 /// How an int8 model stores a node.
 #[derive(Clone)]

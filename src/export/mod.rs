@@ -4,6 +4,7 @@ mod coding;
 mod destination;
 mod metadata;
 mod onnx;
+mod plain;
 mod replay;
 mod tflite;
 mod tidy;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ndarray::{Array1, Array4, ArrayD};
 
-use super::Trace;
+use super::{Trace, plain};
 use crate::error::{Result, invalid};
 use crate::geometry::{Connectivity, Geometry, Padding, Window};
 use crate::graph::{Binary, NormAffine, Op, Reduction, Resampling, Unary};
@@ -233,22 +233,18 @@ fn activate(x: Var, activation: Activation, gates: Gates) -> Result<Var> {
         | Activation::Relu
         | Activation::Relu6
         | Activation::HardSwish
+        | Activation::Rounded(_)
         | Activation::Sigmoid => x.activate(activation),
     }
 }
 
 fn unary(x: Var, op: Unary) -> Result<Var> {
     match op {
-        Unary::Abs => x.abs(),
         Unary::Clamp { low, high } => x.clamp(low, high),
-        Unary::Exp => x.exp(),
-        Unary::FakeQuantize(grid) => x.round_to(grid),
+        Unary::Plain(op) => (plain::forms(op).run)(x),
         Unary::Gelu => x.gelu(),
         Unary::LeakyRelu { slope } => x.leaky_relu(slope),
-        Unary::Log => x.log(),
         Unary::Scale(factor) => x.scale(factor),
-        Unary::Sqrt => x.sqrt(),
-        Unary::Tanh => x.tanh(),
     }
 }
 

@@ -2,15 +2,13 @@
 
 mod family;
 mod fold;
-mod grid;
 mod op;
 
 use std::sync::Arc;
 
 pub(crate) use family::{Family, Label};
 pub(crate) use fold::NormAffine;
-pub use grid::Grid;
-pub use op::{Binary, Op, Reduction, Resampling, Unary};
+pub use op::{Binary, Op, Plain, Reduction, Resampling, Unary};
 
 use crate::Tensor;
 use crate::error::Result;

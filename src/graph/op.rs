@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Family, Grid};
+use super::Family;
 use crate::geometry::{Connectivity, Geometry};
 use crate::kernels::Activation;
 use crate::{Parameter, Tensor};
@@ -72,14 +72,19 @@ pub enum Op {
 /// A function of each element. An [`Activation`] is one that also fuses with a convolution.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unary {
-    Abs,
     Clamp { low: f32, high: f32 },
-    Exp,
-    FakeQuantize(Grid),
     Gelu,
     LeakyRelu { slope: f32 },
-    Log,
+    Plain(Plain),
     Scale(f32),
+}
+
+/// One with no settings, which is one op in every format.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Plain {
+    Abs,
+    Exp,
+    Log,
     Sqrt,
     Tanh,
 }

@@ -3,10 +3,10 @@
 use super::parallel::{self, Split};
 use super::simd::{LINE, Simd, vectorized};
 
-/// The least and the greatest value of each channel.
+/// The least and the greatest value of each channel. Both are NaN if it has one.
 pub(crate) fn extremes(simd: Simd, values: &[f32], channels: usize) -> [Vec<f32>; 2] {
-    let lesser = |a: f32, b: f32| if b < a { b } else { a };
-    let greater = |a: f32, b: f32| if b > a { b } else { a };
+    let lesser = |a: f32, b: f32| if b < a || b.is_nan() { b } else { a };
+    let greater = |a: f32, b: f32| if b > a || b.is_nan() { b } else { a };
     [
         fold(simd, values, channels, f32::INFINITY, lesser, lesser),
         fold(simd, values, channels, f32::NEG_INFINITY, greater, greater),

@@ -36,6 +36,7 @@ pub(crate) mod update;
 
 pub use arrays::{Convolution, Element, Layout, MaxPool, zeros};
 pub use fusion::Activation;
+pub(crate) use fusion::Grid;
 pub use probe::Machine;
 pub use simd::Simd;
 pub(crate) use simd::{Floats, Vector};

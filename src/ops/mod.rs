@@ -13,6 +13,7 @@ mod conv_transpose;
 mod convolution;
 mod dropout;
 mod elementwise;
+mod fake_quantize;
 mod frame;
 mod function;
 mod grouped_conv;

@@ -7,8 +7,8 @@ use super::gates::useful_ranges;
 use super::knob;
 use crate::error::{Result, ensure};
 use crate::export::{Gates, Trace};
-use crate::graph::Grid;
-use crate::kernels::{Simd, channels};
+use crate::kernels::flat::Axes;
+use crate::kernels::{Grid, Simd, channels};
 use crate::ops::{Call, Function};
 use crate::tape::mix_seed;
 use crate::{Mode, Runtime, Tensor, Var};
@@ -23,6 +23,8 @@ pub struct Channels {
     pub high: Vec<f32>,
     /// The outputs' squared error, when each value has a random error of variance 1.
     pub sensitivity: Vec<f32>,
+    /// The same, when all of a channel's values in an image have one error.
+    pub shared_sensitivity: Vec<f32>,
 }
 
 impl Channels {
@@ -33,7 +35,13 @@ impl Channels {
 
     /// The outputs' squared error from rounding it to `grid`.
     pub fn noise(&self, grid: Grid) -> f32 {
-        grid.scale.powi(2) / 12.0 * self.sensitivity.iter().sum::<f32>()
+        let harm = |channel: usize| {
+            // A channel that spans few steps has much the same error all over an image.
+            let steps = (self.high[channel] - self.low[channel]) / grid.scale;
+            let shared = (knob("KAPPA", 16.0) / steps).powi(2).clamp(knob("RHO", 0.02), 1.0);
+            (1.0 - shared) * self.sensitivity[channel] + shared * self.shared_sensitivity[channel]
+        };
+        grid.scale.powi(2) / 12.0 * (0..self.low.len()).map(harm).sum::<f32>()
     }
 
     /// The same after each channel is multiplied by its factor.
@@ -44,7 +52,7 @@ impl Channels {
         Self {
             low: each(&self.low, 1),
             high: each(&self.high, 1),
-            sensitivity: each(&self.sensitivity, -2),
+            sensitivity: each(&self.sensitivity, -2), shared_sensitivity: each(&self.shared_sensitivity, -2),
         }
     }
 }
@@ -57,7 +65,7 @@ pub fn calibrate(
 ) -> Result<Vec<Channels>> {
     let (simd, clamps) = (Simd::detect()?, trace.fused_clamps());
     let mut extremes = vec![[Reach::default(), Reach::default()]; clamps.len()];
-    let sensitivities = Rc::new(RefCell::new(vec![Vec::new(); clamps.len()]));
+    let sensitivities = Rc::new(RefCell::new(vec![[Vec::new(), Vec::new()]; clamps.len()]));
     for (index, pixels) in batches.enumerate() {
         let is_probed = index < PROBED_BATCHES;
         let tape = runtime.tape(if is_probed { Mode::Explain } else { Mode::Infer });
@@ -68,6 +76,8 @@ pub fn calibrate(
             }
             let (tensor, count) = (value.tensor()?, value.site().channels());
             let [low, high] = channels::extremes(simd, tensor.as_slice(), count);
+            let is_finite = low.iter().chain(&high).all(|limit| limit.is_finite());
+            ensure!(is_finite, "{} gives values that are not finite", trace.graph[id].title());
             extremes[id][0].add(low.iter().map(|low| -low));
             extremes[id][1].add(high.into_iter());
             Var::apply(Probe { id, tensor, sensitivities: sensitivities.clone() }, &[value])
@@ -79,22 +89,26 @@ pub fn calibrate(
     }
     let (mut tensors, outputs) = (Vec::new(), trace.output_ids());
     for (id, (reaches, [least, most])) in extremes.iter().zip(useful_ranges(trace)).enumerate() {
-        // Where a channel has one value an image, its extremes are no outliers.
-        let is_whole = outputs.contains(&id)
-            || trace.shape(id, 1).iter().product::<usize>() == trace.graph[id].channels();
-        let [below, above] = reaches.each_ref().map(|reach| reach.limits(is_whole));
-        let is_finite = below.iter().chain(&above).all(|limit| limit.is_finite());
-        ensure!(is_finite, "{} gives values that are not finite", trace.graph[id].title());
-        let mut sensitivity = std::mem::take(&mut sensitivities.borrow_mut()[id]);
-        sensitivity.resize(below.len(), 0.0);
+        let pixels = trace.shape(id, 1).iter().product::<usize>() / trace.graph[id].channels();
+        // An output's range need only tell classes apart.
+        let margin = Some(margin(pixels)).filter(|_| !outputs.contains(&id));
+        let [below, above] = reaches.each_ref().map(|reach| reach.limits(margin));
+        let [sensitivity, shared_sensitivity] = std::mem::take(&mut sensitivities.borrow_mut()[id])
+            .map(|sums| sums.into_iter().chain(std::iter::repeat(0.0)).take(below.len()).collect());
         let low = below.iter().map(|below| (-below).max(least)).collect();
         tensors.push(Channels {
             low,
             high: above.iter().map(|above| above.min(most)).collect(),
             sensitivity,
+ shared_sensitivity,
         });
     }
     Ok(tensors)
+}
+
+/// The fewer values an image has in a channel, the more it loses when one is clipped.
+fn margin(pixels: usize) -> f32 {
+    (knob("DEV", 5.0) - (pixels as f32).log2() / knob("SLOPE", 3.0)).max(1.0)
 }
 
 /// How far each channel got from zero, in one direction, in each batch.
@@ -116,12 +130,12 @@ impl Reach {
         }
     }
 
-    /// Unless they must be whole, they leave out what few batches reached.
-    fn limits(&self, is_whole: bool) -> Vec<f32> {
+    /// This many deviations past the mean, or else the most.
+    fn limits(&self, margin: Option<f32>) -> Vec<f32> {
         let limit = |&[sum, squares, most]: &[f32; 3]| {
             let mean = sum / self.batches;
             let deviation = (squares / self.batches - mean * mean).max(0.0).sqrt();
-            if is_whole { most } else { most.min(mean + knob("DEV", 1.0) * deviation) }
+            margin.map_or(most, |margin| mean + margin * deviation)
         };
         self.moments.iter().map(limit).collect()
     }
@@ -143,7 +157,7 @@ fn projection(outputs: Vec<Var>, seed: u64) -> Result<Var> {
 struct Probe {
     id: usize,
     tensor: Tensor,
-    sensitivities: Rc<RefCell<Vec<Vec<f32>>>>,
+    sensitivities: Rc<RefCell<Vec<[Vec<f32>; 2]>>>,
 }
 
 impl Function for Probe {
@@ -158,10 +172,16 @@ impl Function for Probe {
     fn forward(self, call: Call) -> Result<Var> {
         let (Self { id, tensor, sensitivities }, count) = (self, call.site.channels());
         call.record(tensor, move |back| {
-            let (gradient, totals) = (back.output_gradient()?, &mut sensitivities.borrow_mut()[id]);
-            totals.resize(count, 0.0);
-            let squares = channels::sums_of_squares(Simd::detect()?, gradient.as_slice(), count);
-            totals.iter_mut().zip(squares).for_each(|(total, square)| *total += square);
+            let (gradient, simd) = (back.output_gradient()?, Simd::detect()?);
+            let outer = if let [images, _, ..] = *gradient.shape() { images } else { 1 };
+            let axes = Axes { outer, count: gradient.len() / outer / count, inner: count };
+            let mut sums = vec![0.0; axes.short_len()];
+            axes.sum(simd, gradient.as_slice(), 1.0, &mut sums);
+            for (totals, values) in sensitivities.borrow_mut()[id].iter_mut().zip([gradient.as_slice(), &sums]) {
+                totals.resize(count, 0.0);
+                let squares = channels::sums_of_squares(simd, values, count);
+                totals.iter_mut().zip(squares).for_each(|(total, square)| *total += square);
+            }
             back.pass_on(0, gradient)
         })
     }

@@ -4,8 +4,8 @@ use super::calibration::Channels;
 use crate::Tensor;
 use crate::error::{Result, ensure};
 use crate::export::{Coding, Trace};
-use crate::graph::{Grid, Op, Unary};
-use crate::kernels::{Activation, Simd, channels};
+use crate::graph::{Op, Plain, Unary};
+use crate::kernels::{Activation, Grid, Simd, channels};
 
 const PROBABILITIES: Grid = Grid { scale: 1.0 / 256.0, zero_point: i8::MIN };
 const LOG_PROBABILITIES: Grid = Grid { scale: 1.0 / 16.0, zero_point: i8::MAX };
@@ -18,6 +18,7 @@ const LEAST_RESCALING: f32 = 1.0 / (1 << 28) as f32;
 /// Fails if an op has no int8 form.
 pub fn check(trace: &Trace) -> Result<()> {
     for node in trace.ops().into_iter().map(|id| &trace.graph[id]) {
+        ensure!(node.len() > 0, "{}: it gives no values", node.title());
         let has_filter =
             matches!(node.op, Op::Conv(_) | Op::GroupedConv { .. } | Op::ConvTranspose(_));
         ensure!(
@@ -82,8 +83,8 @@ fn fixed_grid(op: &Op, input: Option<Grid>) -> Option<Grid> {
         | Op::Resize(_) => input,
         Op::Activation(Activation::Sigmoid) | Op::Softmax => Some(PROBABILITIES),
         Op::LogSoftmax => Some(LOG_PROBABILITIES),
-        Op::Unary(Unary::Tanh) => Some(TANH),
-        Op::Unary(Unary::FakeQuantize(grid)) => Some(*grid),
+        Op::Unary(Unary::Plain(Plain::Tanh)) => Some(TANH),
+        Op::Activation(Activation::Rounded(grid)) => Some(*grid),
         _ => None,
     }
 }

@@ -12,26 +12,54 @@ use crate::kernels::Activation;
 
 /// Scales the channels in `trace` and in their statistics. Only gates that gain by it stay apart.
 pub fn equalize(trace: &mut Trace, tensors: &mut [Channels]) {
+    open_gates(trace, tensors);
     choose_gates(trace, tensors);
-    let mut factors = vec![None; tensors.len()];
     for group in groups(trace) {
-        let shared = factors_for(trace, &group, tensors);
-        for id in group {
-            tensors[id] = tensors[id].scaled(&shared);
-            factors[id] = Some(shared.clone());
+        let factors = factors_for(trace, &group, tensors);
+        scale(trace, tensors, &group, &factors);
+    }
+}
+
+/// Multiplies the channels of `nodes`, through the filters that make them and those that read them.
+fn scale(trace: &mut Trace, tensors: &mut [Channels], nodes: &[usize], factors: &[f32]) {
+    nodes.iter().for_each(|&id| tensors[id] = tensors[id].scaled(factors));
+    let inverses = Vec::from_iter(factors.iter().map(|factor| factor.recip()));
+    for id in trace.ops() {
+        let node = &trace.graph[id];
+        let (true, &[input, filter, bias]) = (node.op.family().has_filter(), &node.inputs[..])
+        else {
+            continue;
+        };
+        if nodes.contains(&input) {
+            multiply(trace, filter, trace.graph[filter].channels(), &inverses);
+        }
+        if nodes.contains(&id) {
+            [filter, bias].into_iter().for_each(|weights| multiply(trace, weights, 1, factors));
         }
     }
-    for id in trace.ops() {
-        if let (true, &[input, filter, bias]) =
-            (trace.graph[id].op.family().has_filter(), &trace.graph[id].inputs[..])
-        {
-            let run = trace.graph[filter].channels();
-            if let Some(factors) = &factors[input] {
-                multiply(trace, filter, run, &Vec::from_iter(factors.iter().map(|it| it.recip())));
-            }
-            if let Some(factors) = &factors[id] {
-                [filter, bias].into_iter().for_each(|weights| multiply(trace, weights, 1, factors));
-            }
+}
+
+/// Scales up each channel of a squeeze-and-excite gate that is never fully open. What it lets through
+/// then has about the ranges of what it reads, and one set of factors suits both.
+fn open_gates(trace: &mut Trace, tensors: &mut [Channels]) {
+    let (reads, clamps, ops) = (trace.reads(), trace.fused_clamps(), trace.ops());
+    for &product in &ops {
+        let (graph, node) = (&trace.graph, &trace.graph[product]);
+        let (Op::Binary(Binary::Multiply), &[_, gate]) = (&node.op, &node.inputs[..]) else {
+            continue;
+        };
+        let Some(&layer) = graph[gate].inputs.first() else { continue };
+        let filters_reading = ops
+            .iter()
+            .filter(|&&id| matches!(graph[id].op, Op::Conv(_)) && graph[id].inputs[0] == product);
+        let is_free =
+            matches!((&graph[layer].op, clamps[layer], reads[gate]), (Op::Conv(_), Some(_), 1))
+                && filters_reading.count() == reads[product];
+        if is_free && graph[gate].channels() == node.channels() && graph[gate].len() < node.len() {
+            let most = tensors[gate].high.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
+            let factor = |high: &f32| (most / high).clamp(1.0, knob("OPEN", 32.0));
+            let factors = Vec::from_iter(tensors[gate].high.iter().map(factor));
+            scale(trace, tensors, &[layer, gate, product], &factors);
         }
     }
 }
@@ -46,7 +74,7 @@ fn multiply(trace: &mut Trace, id: usize, run: usize, factors: &[f32]) {
     }
 }
 
-/// Keeps apart the gates that save the most noise for their work, within a limit on that work.
+/// Keeps apart the sigmoids that save the most noise for their work, within a limit on that work.
 fn choose_gates(trace: &mut Trace, tensors: &[Channels]) {
     let noise = |tensor: &Channels| tensor.noise(tensor.grid());
     let (mut left, mut savings): (f32, _) =
@@ -60,7 +88,7 @@ fn choose_gates(trace: &mut Trace, tensors: &[Channels]) {
         group.iter().for_each(|&id| savings[id] = saving);
         left -= saving;
     }
-    let mut gates = Gated::all_in(trace);
+    let mut gates = Gated::soft_in(trace);
     let saving =
         |it: &Gated| savings[it.input] - noise(&tensors[it.filtered]) - noise(&tensors[it.gate]);
     let work = |it: &Gated| trace.graph[it.input].len() as f32;
@@ -68,7 +96,7 @@ fn choose_gates(trace: &mut Trace, tensors: &[Channels]) {
     let stored = (0..tensors.len()).filter(|&id| !tensors[id].low.is_empty());
     let is_added = |id: &usize| gates.iter().any(|it| [it.filtered, it.gate].contains(id));
     let all_work: usize = stored.filter(|id| !is_added(id)).map(|id| trace.graph[id].len()).sum();
-    let mut allowed = knob("WORK", 0.15) * all_work as f32;
+    let mut allowed = knob("WORK", 0.11) * all_work as f32;
     gates.retain(|it| {
         let stays = saving(it) > knob("SAVE", 0.005) * left && work(it) <= allowed;
         if knob("LOG", 0.0) > 0.0 {
@@ -143,7 +171,7 @@ fn passed_inputs<'a>(trace: &Trace, node: &'a Node) -> &'a [usize] {
     let passes = match &node.op {
         // No factor takes a channel's range past the tensor's, so 6 stays the right limit.
         Op::Activation(Activation::Relu | Activation::Relu6)
-        | Op::Unary(Unary::LeakyRelu { .. } | Unary::Abs | Unary::Scale(_))
+        | Op::Unary(Unary::LeakyRelu { .. } | Unary::Scale(_))
         | Op::Binary(Binary::Add | Binary::Subtract | Binary::Maximum | Binary::Minimum)
         | Op::MaxPool(_)
         | Op::AvgPool(_)
@@ -160,25 +188,44 @@ fn passed_inputs<'a>(trace: &Trace, node: &'a Node) -> &'a [usize] {
     if passes { &node.inputs } else { &[] }
 }
 
-/// Factors of 1 or more, which bring each channel up to the range of the group's large tensors.
+/// Factors of 1 or more, which bring each channel up to the limit of one of the group's tensors. Those
+/// limits start at the tensors' ranges, and are raised where that lowers the noise.
 fn factors_for(trace: &Trace, group: &[usize], tensors: &[Channels]) -> Vec<f32> {
-    let largest = group.iter().map(|&id| trace.graph[id].len()).max().unwrap_or(0);
-    let mut shares = vec![0.0f32; trace.graph[group[0]].channels()];
-    for &id in group {
-        let (node, Channels { low, high, .. }) = (&trace.graph[id], &tensors[id]);
-        if low.is_empty() || (node.len() < largest && node.op != Op::Activation(Activation::Relu6))
-        {
-            continue;
+    let stored = Vec::from_iter(group.iter().copied().filter(|&id| !tensors[id].low.is_empty()));
+    let mut shares = Vec::from_iter(stored.iter().map(|&id| shares_of_range(&tensors[id])));
+    let factors = |shares: &[Vec<f32>]| {
+        let largest = |channel: usize| shares.iter().map(|it| it[channel]).fold(0.0, f32::max);
+        let largest = Vec::from_iter((0..shares[0].len()).map(largest));
+        // A channel that was silent on these images may not be on others.
+        let least = (median(&largest) * knob("FLOOR", 0.125)).max(1.0 / 256.0);
+        Vec::from_iter(largest.iter().map(|share| share.max(least).powf(-knob("POWER", 1.0))))
+    };
+    let noise = |factors: &[f32]| -> f32 {
+        stored.iter().map(|&id| tensors[id].scaled(factors)).map(|it| it.noise(it.grid())).sum()
+    };
+    let mut least_noise = noise(&factors(&shares));
+    for place in (0..stored.len()).cycle().take(2 * stored.len()) {
+        while trace.graph[stored[place]].op != Op::Activation(Activation::Relu6) {
+            let mut raised = shares.clone();
+            raised[place].iter_mut().for_each(|share| *share /= knob("RAISE", 1.5));
+            let noise = noise(&factors(&raised));
+            if noise >= 0.99 * least_noise || noise.is_nan() {
+                break;
+            }
+            (shares, least_noise) = (raised, noise);
         }
-        // The grid will have the proportions of a typical channel.
-        let weight = (median(high) / -median(low).min(-f32::MIN_POSITIVE)).clamp(0.25, 4.0);
-        let sizes = Vec::from_iter(low.iter().zip(high).map(|(low, high)| high.max(-weight * low)));
-        let most = sizes.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
-        shares.iter_mut().zip(sizes).for_each(|(share, size)| *share = share.max(size / most));
     }
-    // A channel that was silent on these images may not be on others.
-    let least = (median(&shares) * knob("FLOOR", 0.125)).max(1.0 / 256.0);
-    shares.iter().map(|share| share.max(least).powf(-knob("POWER", 1.0))).collect()
+    factors(&shares)
+}
+
+/// The share of its tensor's range that each channel takes.
+fn shares_of_range(Channels { low, high, .. }: &Channels) -> Vec<f32> {
+    // The grid will have the proportions of a typical channel.
+    let weight =
+        (median(high) / -median(low).min(-f32::MIN_POSITIVE)).clamp(0.25, knob("SKEW", 4.0));
+    let sizes = Vec::from_iter(low.iter().zip(high).map(|(low, high)| high.max(-weight * low)));
+    let most = sizes.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
+    sizes.iter().map(|size| size / most).collect()
 }
 
 fn median(values: &[f32]) -> f32 {

@@ -14,12 +14,11 @@ pub struct Gated {
     pub input: usize,
     pub filtered: usize,
     pub gate: usize,
-    pub product: usize,
     is_hard: bool,
 }
 
 impl Gated {
-    pub fn all_in(trace: &Trace) -> Vec<Self> {
+    fn all_in(trace: &Trace) -> Vec<Self> {
         let reads = trace.reads();
         trace.ops().into_iter().filter_map(|id| Self::ending_at(trace, id, &reads)).collect()
     }
@@ -46,28 +45,33 @@ impl Gated {
         let is_gate = (read, reads[filtered], reads[gate]) == (input, 1, 1)
             && graph[filtered].shape == graph[input].shape
             && [filter, bias].into_iter().zip(weights).all(is_uniform);
-        is_gate.then_some(Self { input, filtered, gate, product, is_hard })
+        is_gate.then_some(Self { input, filtered, gate, is_hard })
     }
 
-    /// Takes the filter out again, after which the input's channels cannot be scaled.
+    /// Those of SiLU. Hard-swish always stays apart, in which form LiteRT runs it three times as fast.
+    pub fn soft_in(trace: &Trace) -> Vec<Self> {
+        Self::all_in(trace).into_iter().filter(|gate| !gate.is_hard).collect()
+    }
+
+    /// Takes a sigmoid's filter out again, after which the input's channels cannot be scaled.
     pub fn join(self, trace: &mut Trace) {
-        let (id, op) = match self.is_hard {
-            true => (self.product, Op::Activation(Activation::HardSwish)),
-            false => (self.gate, Op::Activation(Activation::Sigmoid)),
-        };
-        let node = &mut trace.graph.nodes[id];
-        (node.op, node.inputs) = (op, vec![self.input]);
+        trace.graph.nodes[self.gate].inputs = vec![self.input];
     }
 }
 
-/// For each node, the range outside which its readers cannot tell values apart.
+/// For each node, the range that it never leaves, or outside which its readers cannot tell values apart.
 pub fn useful_ranges(trace: &Trace) -> Vec<[f32; 2]> {
     let reads = trace.reads();
     let mut ranges = vec![[f32::NEG_INFINITY, f32::INFINITY]; reads.len()];
     for id in trace.ops() {
         let node = &trace.graph[id];
-        if node.op == Op::Activation(Activation::Sigmoid) && reads[node.inputs[0]] == 1 {
-            ranges[node.inputs[0]] = [-SIGMOID_LIMIT, SIGMOID_LIMIT];
+        match node.op {
+            Op::Activation(Activation::Sigmoid) if reads[node.inputs[0]] == 1 => {
+                ranges[node.inputs[0]] = [-SIGMOID_LIMIT, SIGMOID_LIMIT];
+            }
+            Op::Activation(Activation::Relu6) => ranges[id][1] = 6.0,
+            Op::Unary(Unary::Clamp { low, high }) => ranges[id] = [low.min(0.0), high.max(0.0)],
+            _ => {}
         }
     }
     for Gated { input, is_hard, .. } in

@@ -18,7 +18,7 @@ use sample::{Sample, pixels_of};
 
 use crate::data::{Batches, Dataset};
 use crate::error::{Result, ensure};
-use crate::export::{Coding, Format, Gates, Tflite, Trace, save_onnx};
+use crate::export::{Coding, Footprint, Format, Gates, Tflite, Trace, save_onnx};
 use crate::model::Description;
 use crate::nn::{Model, Module, Visitor};
 use crate::train::Event;
@@ -36,7 +36,7 @@ fn knob(name: &str, default: f32) -> f32 {
 /// Calibration takes its extremes over batches of this many images.
 const BATCH: usize = 8;
 /// Biases are corrected on one batch, of about this many pixels.
-const CORRECTING_PIXELS: usize = 32 * 224 * 224;
+const CORRECTING_PIXELS: usize = 64 * 224 * 224;
 /// The most images in a round of training, and those that are kept from it to judge it.
 const ROUND_IMAGES: usize = 512;
 const HELD_OUT_IMAGES: usize = 64;
@@ -110,6 +110,9 @@ impl<'a> Int8Model<'a> {
             (knob("BC", 1.0) as usize * CORRECTING_PIXELS).div_ceil(rows * columns).clamp(1, 256),
             0,
         )?;
+        if knob("SWEEP", 0.0) > 0.0 {
+            sweep(&float, &trace, &runtime, &tensors, &pixels(48, 5)?)?;
+        }
         if knob("BC", 1.0) > 0.0 {
             simulation::correct_biases(&mut trace, &float, &runtime, &batch)?;
         }
@@ -197,6 +200,21 @@ impl Model for Int8Model<'_> {
     }
 }
 
+impl Footprint {
+    /// Those of `model` in float and in int8, found without images. The ops that equalising adds
+    /// to some SiLUs are not counted.
+    pub fn of(model: &dyn Model, description: &Description) -> Result<[Self; 2]> {
+        let trace = Trace::of(model, description)?;
+        let float = Tflite::of(&trace.simplified(Gates::Whole)?, description)?.footprint();
+        let mut trace = trace.simplified(Gates::Apart)?;
+        gates::Gated::soft_in(&trace).into_iter().for_each(|gate| gate.join(&mut trace));
+        codings::check(&trace)?;
+        let unknown = vec![Channels::default(); trace.graph.nodes.len()];
+        codings::assign(&mut trace, &unknown)?;
+        Ok([float, Tflite::of(&trace, description)?.footprint()])
+    }
+}
+
 fn check_data(data: &dyn Dataset, description: &Description) -> Result<()> {
     crate::data::check(data)?;
     let (given, [_, needed @ ..]) = (data.shape(), description.preprocessing.batch_shape(1));
@@ -236,4 +254,65 @@ fn noisiest(trace: &Trace, tensors: &[Channels]) -> Vec<String> {
         unexplained + noise > 0.0
     };
     layers.into_iter().take_while(is_needed).take(5).map(|(layer, _)| layer.to_owned()).collect()
+}
+
+fn sweep(
+    float: &Trace,
+    trace: &Trace,
+    runtime: &Runtime,
+    tensors: &[Channels],
+    pixels: &crate::Tensor,
+) -> Result<()> {
+    let run = |only: usize| -> Result<crate::Tensor> {
+        float.replay(runtime.infer().input(pixels), Gates::Whole, &mut |step| {
+            let (id, tape) = (step.id, step.tape.clone());
+            let v = step.run()?;
+            match trace.coding(id).filter(|_| id == only) {
+                Some(Coding::Values(grid)) => v.round_to(*grid),
+                Some(c) => Ok(tape.input(c.round(&v.tensor()?))),
+                None => Ok(v),
+            }
+        })?[0]
+            .tensor()
+    };
+    let base = run(usize::MAX)?;
+    let mut all = vec![];
+    for (id, r) in float.reads().into_iter().enumerate() {
+        if r == 0 || (knob("SWEEP", 0.0) > 1.0 && !matches!(float.graph[id].op, crate::graph::Op::Conv(_))) || matches!(trace.coding(id), None | Some(Coding::Bias(_))) {
+            continue;
+        }
+        let o = run(id)?;
+        let d: Vec<f32> = o.as_slice().iter().zip(base.as_slice()).map(|(a, b)| a - b).collect();
+        let k = base.shape()[1];
+        let m: Vec<f32> = (0..k).map(|c| d.iter().skip(c).step_by(k).sum::<f32>() / 48.0).collect();
+        let v =
+            d.iter().enumerate().map(|(i, x)| (x - m[i % k]).powi(2)).sum::<f32>() / d.len() as f32;
+        let est = trace
+            .coding(id)
+            .and_then(Coding::grid)
+            .map_or(0.0, |g| tensors[id].noise(g) / 24.0 / k as f32);
+        let mut h = tensors[id].high.clone();
+        h.sort_by(f32::total_cmp);
+        let q: Vec<_> = [0, 1, 5, 9]
+            .iter()
+            .filter_map(|i| h.get(h.len() * i / 10))
+            .chain(h.last())
+            .map(|x| format!("{x:.2}"))
+            .collect();
+        all.push((
+            v,
+            format!(
+                "sweep {id} {} {:?} var {v:.4} mean {:.4} est {est:.4} {} low {:.2}",
+                trace.graph[id].title(),
+                trace.graph[id].shape,
+                m.iter().map(|x| x * x).sum::<f32>() / k as f32,
+                q.join(" "),
+                tensors[id].low.iter().copied().fold(0.0, f32::min)
+            ),
+        ));
+    }
+    all.sort_by(|a, b| b.0.total_cmp(&a.0));
+    eprintln!("sweep total {}", all.iter().map(|x| x.0).sum::<f32>());
+    all.iter().take(22).for_each(|x| eprintln!("{}", x.1));
+    Ok(())
 }

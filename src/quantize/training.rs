@@ -11,7 +11,8 @@ use super::simulation::{layers, round_constants, rounded_step};
 use crate::data::{Augmentation, Dataset};
 use crate::error::Result;
 use crate::export::{Coding, Gates, Trace};
-use crate::graph::{Grid, Op};
+use crate::graph::Op;
+use crate::kernels::Grid;
 use crate::model::Preprocessing;
 use crate::nn::{Model, Module, Visitor};
 use crate::train::{Event, Examples, Measures, Scores, Settings, Task, Trainer};
@@ -59,8 +60,8 @@ impl<'a> Student<'a> {
     ) -> Result<f32> {
         let settings = Settings {
             epochs: knob("EPOCHS", 1.0) as usize,
-            batch: knob("BATCH", 8.0) as usize,
-            learning_rate: knob("LR", 0.01),
+            batch: knob("BATCH", 16.0) as usize,
+            learning_rate: knob("LR", 0.003),
             augmentation: Augmentation {
                 flip: true,
                 zoom: knob("ZOOM", 1.0) > 0.0,

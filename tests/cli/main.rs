@@ -6,6 +6,7 @@ mod commands;
 mod defaults;
 #[cfg(target_os = "linux")]
 mod environments;
+mod exporting;
 #[cfg(feature = "hub")]
 mod hub;
 #[cfg(unix)]

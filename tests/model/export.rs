@@ -59,7 +59,7 @@ fn it_has_the_labels_and_preprocessing_and_no_batch_norm() -> Result<()> {
     Ok(())
 }
 
-struct Function(fn(Var) -> Result<Var>);
+pub struct Function(pub fn(Var) -> Result<Var>);
 
 mobigrad::module!(Function {});
 

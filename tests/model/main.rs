@@ -7,6 +7,8 @@ mod errors;
 mod export;
 #[cfg(feature = "hub")]
 mod hub;
+mod int8;
+mod tflite;
 mod weights;
 
 use mobigrad::model::{Architecture, Description, Network};

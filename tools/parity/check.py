@@ -1,9 +1,8 @@
-"""Compares mobigrad with timm, PyTorch and ONNX Runtime. Start it with tools/parity/run."""
+"""Compares mobigrad with timm, PyTorch and the runtimes. Start it with tools/parity/run."""
 
 import copy
 import json
 import os
-import runpy
 import subprocess
 import sys
 import tempfile
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import devices
 import driver
 import numpy as np
 import onnx
@@ -20,6 +20,7 @@ import timm
 import torch
 from numpy.typing import NDArray
 from PIL import Image
+from runtimes import Onnx, Tflite, pixels
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -175,20 +176,32 @@ def saving(folder: Path) -> Iterator[Finding]:
 
 
 def export(folder: Path) -> Iterator[Finding]:
-    """ONNX Runtime gives our logits within 1e-4 of their range, in batches of any size."""
+    """Each interpreter gives our logits within 1e-4 of their range, and in int8 about our rounded ones."""
     shapes = {"mobilenet_mini": (1, 28, 28), "every_op": (2, 12, 10), "custom_blocks": (2, 12, 10)}
     for name in [*MODELS, *shapes]:
         images = pictures(8, *shapes.get(name, (3, 96, 72)))
         ours = saved_by_us(name, folder, images)
-        onnx.checker.check_model(folder / "model.onnx", full_check=True)
-        session = onnxruntime.InferenceSession(folder / "model.onnx")
-        metadata = session.get_modelmeta().custom_metadata_map
-        assert json.loads(metadata["labels"]) == ours["classes"]
-        assert json.loads(metadata["preprocessing"])["size"] == list(images.shape[2:])
-        parts = [session.run(["logits"], {"images": x.numpy()})[0] for x in images.split([1, 7])]
-        error = (torch.cat([torch.tensor(part) for part in parts]) - ours["logits"]).abs().max()
-        spread = ours["logits"].max() - ours["logits"].min()
-        yield f"{name}: logits, as a share of their range", (error / spread).item(), 1e-4
+        for model in [Onnx(folder / "model.onnx"), Tflite(folder / "int8.tflite")]:
+            assert model.labels == ours["classes"]
+            assert model.preprocessing["size"] == list(images.shape[2:])
+        if name == "every_op":
+            devices.compile_header(folder)
+        yield from on_devices(name, folder, images, ours, 0.03)
+
+
+def on_devices(
+    name: str, folder: Path, images: torch.Tensor, ours: dict[str, Any], int8_limit: float
+) -> Iterator[Finding]:
+    limits = {"logits": ("float", 1e-4), "int8": ("int8", int8_limit)}
+    for key, errors in devices.errors(folder, images, ours).items():
+        worst = max(errors, key=lambda it: errors[it])
+        yield (
+            f"{name}: {limits[key][0]} in {len(errors)} runtimes, worst {worst}",
+            errors[worst],
+            limits[key][1],
+        )
+    for header in folder.glob("*.h"):
+        header.unlink()
 
 
 def ops(folder: Path) -> Iterator[Finding]:
@@ -208,11 +221,14 @@ def ops(folder: Path) -> Iterator[Finding]:
             assert exported[name].shape == theirs.shape, name
             errors.append((torch.tensor(exported[name]) - theirs).abs().max())
         yield name, (torch.stack(errors).max() / theirs.abs().max()).item(), 1e-5
+    images = torch.rand_like(images)
+    for name in expected:
+        yield from on_devices(name, folder, images, driver.run("op", name, folder, images), 0.01)
 
 
 def feeding(folder: Path) -> Iterator[Finding]:
-    """The manual's `feed` and ONNX Runtime give the probabilities that `predict` does."""
-    binary, feed = os.environ["PARITY_BINARY"], runpy.run_path("examples/quantize_onnx.py")["feed"]
+    """With the manual's `pixels`, ONNX Runtime and LiteRT give the probabilities that `predict` does."""
+    binary = os.environ["PARITY_BINARY"]
     kinds: dict[str, Callable[[NDArray[np.float32]], Image.Image]] = {
         "photos": lambda x: Image.fromarray((255 * x[..., :3]).astype(np.uint8)),
         "12 bits": lambda x: Image.fromarray((4095 * x[..., 0]).astype(np.uint16)),
@@ -227,14 +243,16 @@ def feeding(folder: Path) -> Iterator[Finding]:
             (folder / f"data/{index % 2}").mkdir(parents=True, exist_ok=True)
             draw(image).save(folder / f"data/{index % 2}/{index}.png")
         run(f"train --data data --size 32 --fit {fit} --epochs 5 --overwrite")
-        run("export run/model.safetensors --onnx model.onnx")
-        session, error = onnxruntime.InferenceSession(folder / "model.onnx"), 0.0
-        steps = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
-        for line in map(json.loads, run("predict run/model.safetensors data --json").splitlines()):
-            [logits] = session.run(None, feed(folder / line["path"], steps, 3))
-            theirs = torch.tensor(logits[0]).softmax(0)[line["top"][0]["index"]].item()
-            error = max(error, abs(theirs - line["top"][0]["probability"]))
-        yield f"{kind}, with --fit {fit}: a probability", error, 0.02
+        run("export run/model.safetensors --onnx model.onnx --tflite model.tflite")
+        run("export run/model.safetensors --tflite int8.tflite --int8 --data data")
+        lines = list(map(json.loads, run("predict run/model.safetensors data --json").splitlines()))
+        for file, limit in [("model.onnx", 0.02), ("model.tflite", 0.02), ("int8.tflite", 0.1)]:
+            model, error = (Onnx if "onnx" in file else Tflite)(folder / file), 0.0
+            for line in lines:
+                [logits] = model.outputs(pixels(folder / line["path"], model.preprocessing, 3))
+                theirs = torch.tensor(logits[0]).softmax(0)[line["top"][0]["index"]].item()
+                error = max(error, abs(theirs - line["top"][0]["probability"]))
+            yield f"{kind}, with --fit {fit}: a probability of {file}", error, limit
 
 
 CHECKS = [counts, pretrained, step, saving, export, ops, feeding]

@@ -33,6 +33,6 @@ def run(
     }
     command = [os.environ["PARITY_DRIVER"], json.dumps(job)]
     results: dict[str, Any] = json.loads(subprocess.check_output(command))
-    if "logits" in results:
-        results["logits"] = torch.tensor(results["logits"]).view(len(images), -1)
+    for key in results.keys() & {"logits", "int8"}:
+        results[key] = torch.tensor(results[key]).view(len(images), -1)
     return results

@@ -8,9 +8,10 @@ mod single_ops;
 use std::path::PathBuf;
 
 use mobigrad::cost::Device;
+use mobigrad::data::Arrays;
 use mobigrad::model::{
-    Architecture, Classifier, Description, Preprocessing, export_onnx, load_weights, save_model,
-    save_weights,
+    Architecture, Classifier, Description, Int8Model, Preprocessing, Quantizing, Tflite,
+    export_onnx, load_weights, save_model, save_weights,
 };
 use mobigrad::ndarray::Array4;
 use mobigrad::nn::{Layer, Model};
@@ -48,6 +49,8 @@ enum Task {
     Save,
     /// Saves and exports a model of single ops, and gives its outputs and some losses.
     Ops,
+    /// Exports the op that the model names alone, in float and int8, and gives both outputs.
+    Op,
 }
 
 fn main() -> Result<()> {
@@ -64,6 +67,7 @@ fn main() -> Result<()> {
         Task::Step => job.step()?,
         Task::Save => job.save()?,
         Task::Ops => job.ops()?,
+        Task::Op => job.op()?,
     };
     println!("{results}");
     Ok(())
@@ -106,11 +110,7 @@ impl Job {
         let preprocessing =
             Preprocessing::plain([self.shape[1], self.shape[2]], single_ops::CHANNELS);
         save_weights(&model, self.folder.join("model.safetensors"))?;
-        export_onnx(
-            &model,
-            &Description::hand_written(Vec::new(), preprocessing),
-            self.folder.join("model.onnx"),
-        )?;
+        self.export(&model, &Description::hand_written(Vec::new(), preprocessing))?;
         let (input, mut results) = (runtime.infer().input(self.images()?), json!({}));
         for (name, output) in model.output_names().into_iter().zip(model.outputs(input.clone())?) {
             results[name] = json!(output.tensor()?.as_slice());
@@ -119,6 +119,40 @@ impl Job {
             results[name] = json!([loss]);
         }
         Ok(results)
+    }
+
+    fn op(&self) -> Result<Value> {
+        let model = single_ops::SingleOps::new().only(&self.model);
+        Runtime::new(0).initialize(&model)?;
+        let preprocessing =
+            Preprocessing::plain([self.shape[1], self.shape[2]], single_ops::CHANNELS);
+        let preprocessing = Preprocessing {
+            mean: vec![0.5; single_ops::CHANNELS],
+            std: vec![0.25; single_ops::CHANNELS],
+            ..preprocessing
+        };
+        let images = self.images()?.mapv(|pixel| (pixel - 0.5) / 0.25).into();
+        self.export_both(&model, &Description::hand_written(Vec::new(), preprocessing), images)
+    }
+
+    /// Exports in float, and in int8 from these normalised images. It gives both outputs for them.
+    fn export_both(
+        &self,
+        model: &dyn Model,
+        description: &Description,
+        images: Tensor,
+    ) -> Result<Value> {
+        self.export(model, description)?;
+        let data = Arrays::with_targets(&images, Vec::<Tensor>::new())?;
+        let int8 = Int8Model::new(model, description, &data, &Quantizing::default(), |_| ())?;
+        int8.export_onnx(self.folder.join("int8.onnx"))?;
+        self.save_tflite(&int8.tflite()?, "int8")?;
+        let input = Runtime::new(0).infer().input(images);
+        let output = |model: &dyn Model| model.outputs(input.clone())?[0].tensor();
+        let (logits, rounded) = (output(model)?, output(&int8)?);
+        Ok(
+            json!({ "logits": logits.as_slice(), "int8": rounded.as_slice(), "classes": description.classes }),
+        )
     }
 
     fn save(&self) -> Result<Value> {
@@ -142,9 +176,23 @@ impl Job {
             optimizer.step(&logits.cross_entropy(&self.labels)?.backward()?)?;
         }
         // Without statistics that fit, the logits would hardly depend on the images.
-        model.forward(runtime.tape(mobigrad::Mode::Calibrate(1.0)).input(images))?.finish()?;
+        model.forward(runtime.tape(mobigrad::Mode::Calibrate(1.0)).input(&images))?.finish()?;
         save_model(model, classifier.description(), self.folder.join("model.safetensors"))?;
-        export_onnx(model, classifier.description(), self.folder.join("model.onnx"))?;
-        self.logits(&classifier)
+        self.export_both(model, classifier.description(), images)
+    }
+
+    fn export(&self, model: &dyn Model, description: &Description) -> Result<()> {
+        export_onnx(model, description, self.folder.join("model.onnx"))?;
+        self.save_tflite(&Tflite::new(model, description)?, "model")
+    }
+
+    /// With a C array too, unless TFLite Micro lacks one of its ops.
+    fn save_tflite(&self, tflite: &Tflite, stem: &str) -> Result<()> {
+        let path = self.folder.join(stem);
+        tflite.save(path.with_extension("tflite"))?;
+        match tflite.save_c_array(path.with_extension("h")) {
+            Err(error) if error.to_string().contains("TFLite Micro has no") => Ok(()),
+            result => Ok(result?),
+        }
     }
 }

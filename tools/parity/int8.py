@@ -46,7 +46,9 @@ def quantize_with_peer(source: Path, paths: list[Path]) -> Path:
     quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
     feeds = Feeds(Onnx(source), random.Random(0).sample(paths, min(200, len(paths))))
     unsigned = quantization.QuantType.QUInt8
-    quantization.quantize_static(prepared, result, feeds, per_channel=True, activation_type=unsigned)
+    quantization.quantize_static(
+        prepared, result, feeds, per_channel=True, activation_type=unsigned
+    )
     return result
 
 
@@ -54,7 +56,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model", type=Path)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--micro", action="store_true", help="score in TFLite Micro too, which is slow")
+    parser.add_argument(
+        "--micro", action="store_true", help="score in TFLite Micro too, which is slow"
+    )
     parser.add_argument("--peer", action="store_true", help="score ONNX Runtime's quantiser too")
     args = parser.parse_args()
     folder = tempfile.TemporaryDirectory()

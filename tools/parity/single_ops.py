@@ -40,6 +40,7 @@ def outputs(x: Tensor, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         "log": (x.abs() + 0.1).log(),
         "sqrt": x.abs().sqrt(),
         "clamp": x.clamp(min=-0.5),
+        "fake_quantize": torch.fake_quantize_per_tensor_affine(x, 0.01, -28, -128, 127),
         "divide": x[:, :1] / x.exp(),
         "minimum": x.minimum(x[:, :, :1]),
         "maximum": x.maximum(functional.channel_shuffle(x, 2)),

@@ -13,6 +13,7 @@ pub struct SingleOps {
     layer_norm: LayerNorm,
     group_norm: GroupNorm,
     matrices: Parameter,
+    probes: Vec<Probe>,
 }
 
 mobigrad::module!(SingleOps {
@@ -53,6 +54,7 @@ const PROBES: &[Probe] = &[
     ("log", |_, x| x.abs()?.shift(0.1)?.log()),
     ("sqrt", |_, x| x.abs()?.sqrt()),
     ("clamp", |_, x| x.clamp(-0.5, f32::INFINITY)),
+    ("fake_quantize", |_, x| x.fake_quantize(-1.0, 1.55)),
     ("divide", |_, x| x.clone().slice(3, 0..1)? / x.exp()?),
     ("minimum", |_, x| x.clone().minimum(&x.slice(1, 0..1)?)),
     ("maximum", |_, x| x.clone().maximum(&x.channel_shuffle(2)?)),
@@ -87,16 +89,23 @@ impl SingleOps {
             layer_norm,
             group_norm,
             matrices: uniform(&[CHANNELS, 3]),
+            probes: PROBES.into(),
         }
+    }
+
+    /// With the output of this name alone.
+    pub fn only(mut self, name: &str) -> Self {
+        self.probes.retain(|probe| probe.0 == name);
+        self
     }
 }
 
 impl Model for SingleOps {
     fn outputs(&self, input: Var) -> Result<Vec<Var>> {
-        PROBES.iter().map(|(_, probe)| probe(self, input.clone())).collect()
+        self.probes.iter().map(|(_, probe)| probe(self, input.clone())).collect()
     }
 
     fn output_names(&self) -> Vec<String> {
-        PROBES.iter().map(|&(name, _)| name.to_owned()).collect()
+        self.probes.iter().map(|&(name, _)| name.to_owned()).collect()
     }
 }

@@ -38,6 +38,7 @@ impl Arguments {
             Some((gflops_per_s, gb_per_s)) => Device { gflops_per_s, gb_per_s },
             None => self.threads.install(|| Machine::measure(Duration::from_millis(60)))?.device(),
         };
-        print_report(&Estimate::new(&network, input, device)?, self.json)
+        let estimate = Estimate::new(&network, input, device)?;
+        print_report(&estimate.with_footprints(network.architecture())?, self.json)
     }
 }

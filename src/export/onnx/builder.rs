@@ -6,7 +6,7 @@ use ndarray::{ArrayViewD, aview1};
 
 use super::proto::{Attribute, FLOAT, Graph, INT8, INT32, INT64, Initializer, Node, UINT8, signed};
 use crate::export::Coding;
-use crate::graph::Grid;
+use crate::kernels::Grid;
 
 /// Each method returns the name of the value that it adds.
 #[derive(Default)]

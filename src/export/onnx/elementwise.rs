@@ -2,6 +2,7 @@
 
 use super::builder::Builder;
 use super::proto::Attribute;
+use crate::export::plain;
 use crate::graph::{Binary, Unary};
 use crate::kernels::Activation;
 
@@ -12,6 +13,7 @@ pub fn activation(onnx: &mut Builder, activation: Activation, x: &str) -> String
         Activation::Relu6 => clip(onnx, x, 0.0, 6.0),
         Activation::HardSigmoid => with_alpha(onnx, "HardSigmoid", x, 1.0 / 6.0),
         Activation::HardSwish => onnx.op("HardSwish", &[x]),
+        Activation::Rounded(grid) => onnx.rounded(x, grid),
         Activation::Sigmoid => onnx.op("Sigmoid", &[x]),
         Activation::Silu => {
             let gate = onnx.op("Sigmoid", &[x]);
@@ -22,16 +24,11 @@ pub fn activation(onnx: &mut Builder, activation: Activation, x: &str) -> String
 
 pub fn unary(onnx: &mut Builder, op: Unary, x: &str) -> String {
     match op {
-        Unary::Abs => onnx.op("Abs", &[x]),
         Unary::Clamp { low, high } => clip(onnx, x, low, high),
-        Unary::Exp => onnx.op("Exp", &[x]),
-        Unary::FakeQuantize(grid) => onnx.rounded(x, grid),
+        Unary::Plain(op) => onnx.op(plain::forms(op).onnx, &[x]),
         Unary::Gelu => gelu(onnx, x),
         Unary::LeakyRelu { slope } => with_alpha(onnx, "LeakyRelu", x, slope),
-        Unary::Log => onnx.op("Log", &[x]),
         Unary::Scale(factor) => with_scalar(onnx, "Mul", x, factor),
-        Unary::Sqrt => onnx.op("Sqrt", &[x]),
-        Unary::Tanh => onnx.op("Tanh", &[x]),
     }
 }
 

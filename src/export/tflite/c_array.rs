@@ -1,16 +1,19 @@
 //! A model as source that is both C and C++, for TFLite Micro.
 
-use super::schema::Code;
-use super::subgraph::Subgraph;
-use crate::error::{Result, invalid};
+use super::schema::{Code, Type};
+use super::subgraph::{Operator, Subgraph, Value};
+use crate::error::{Result, ensure};
 
+const FLOAT_ONLY: [&str; 3] = ["Exp", "Log", "Sqrt"];
 const BYTES_IN_LINE: usize = 20;
 
 /// Its names start with `stem`, made into an identifier.
 pub fn source(subgraph: &Subgraph, model: &[u8], classes: &[String], stem: &str) -> Result<String> {
-    if let Some(op) = subgraph.operators.iter().find(|op| op.code == Code::Gelu) {
-        let name = &subgraph.values[op.output].name;
-        return Err(invalid!("TFLite Micro has no gelu, which {name} needs"));
+    for Operator { code, output, .. } in &subgraph.operators {
+        let Value { name, kind, .. } = &subgraph.values[*output];
+        let is_lacking = *code == Code::GELU || (*kind == Type::Int8 && FLOAT_ONLY.contains(&code.name));
+        let kind = if *kind == Type::Int8 { "int8" } else { "float" };
+        ensure!(!is_lacking, "TFLite Micro has no {kind} {}, which {name} needs", code.name);
     }
     let mut name = stem.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_lowercase();
     if !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
@@ -18,7 +21,7 @@ pub fn source(subgraph: &Subgraph, model: &[u8], classes: &[String], stem: &str)
     }
     let (capitals, codes, arena) = (name.to_uppercase(), subgraph.codes(), subgraph.arena_bytes());
     let adding: String =
-        codes.keys().map(|code| format!("    (resolver).Add{code:?}(); \\\n")).collect();
+        codes.keys().map(|code| format!("    (resolver).Add{}(); \\\n", code.name)).collect();
     let labels: String =
         classes.iter().map(|class| format!("    \"{}\",\n", escaped(class))).collect();
     let numbers = Vec::from_iter((0..=u8::MAX).map(|byte| format!("{byte},")));

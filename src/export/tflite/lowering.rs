@@ -10,9 +10,9 @@ use super::subgraph::{Operator, Subgraph, Value};
 use super::table::Field::{Byte, Float};
 use crate::error::{Result, ensure};
 use crate::export::metadata::INPUT;
-use crate::export::{Coding, Trace};
-use crate::graph::{Binary, Grid, Op, Reduction, Unary};
-use crate::kernels::Activation;
+use crate::export::{Coding, Trace, plain};
+use crate::graph::{Binary, Op, Reduction, Unary};
+use crate::kernels::{Activation, Grid};
 
 const MOST_AXES: usize = 5;
 
@@ -70,9 +70,9 @@ impl Lowering<'_> {
             Op::Conv(geometry) => self.convolution(x, geometry, 1)?,
             Op::GroupedConv { geometry, groups } => self.convolution(x, geometry, *groups)?,
             Op::ConvTranspose(geometry) => self.conv_transpose(x, geometry)?,
-            Op::MatMul => self.on_inputs(Code::BatchMatMul, Vec::new())?,
-            Op::MaxPool(geometry) => self.pool(Code::MaxPool2D, x, geometry),
-            Op::AvgPool(geometry) => self.pool(Code::AveragePool2D, x, geometry),
+            Op::MatMul => self.on_inputs(Code::BATCH_MAT_MUL, Vec::new())?,
+            Op::MaxPool(geometry) => self.pool(Code::MAX_POOL_2D, x, geometry),
+            Op::AvgPool(geometry) => self.pool(Code::AVERAGE_POOL_2D, x, geometry),
             Op::GlobalAvgPool => self.reduce(x, Reduction::Mean, &[1, 2]),
             Op::Activation(activation) => self.activate(x, *activation),
             Op::Unary(op) => self.unary(x, *op),
@@ -80,18 +80,18 @@ impl Lowering<'_> {
             Op::Reduce { reduction, axes } => {
                 self.reduce(x, *reduction, &Vec::from_iter(axes.clone()))
             }
-            Op::Softmax => self.emit(Code::Softmax, &[x], vec![Float(1.0)]),
-            Op::LogSoftmax => self.emit(Code::LogSoftmax, &[x], Vec::new()),
+            Op::Softmax => self.emit(Code::SOFTMAX, &[x], vec![Float(1.0)]),
+            Op::LogSoftmax => self.emit(Code::LOG_SOFTMAX, &[x], Vec::new()),
             Op::Reshape => self.reshape(x, shape),
             Op::Permute(axes) => self.permute(x, axes),
-            Op::Concat { axis } => self.on_one_grid(Code::Concatenation, vec![(*axis).into()])?,
+            Op::Concat { axis } => self.on_one_grid(Code::CONCATENATION, vec![(*axis).into()])?,
             Op::Slice { axis, range } => {
                 let mut start = vec![0; shape.len()];
                 start[*axis] = range.start;
                 let whole = &self.file.values[x].shape;
                 ensure!(range.end <= whole[*axis], "a batch of 1 has no positions {range:?}");
                 let [start, size] = [start, shape].map(|numbers| self.integers(&numbers));
-                self.emit(Code::Slice, &[x, start, size], Vec::new())
+                self.emit(Code::SLICE, &[x, start, size], Vec::new())
             }
             Op::Pad(zeros) => self.pad(x, zeros, None),
             Op::Resize(resampling) => self.resize(x, *resampling),
@@ -110,10 +110,19 @@ impl Lowering<'_> {
     fn activate(&mut self, x: usize, activation: Activation) -> usize {
         let code = match activation {
             _ if self.is_fused() => return x,
-            Activation::Relu => Code::Relu,
-            Activation::Relu6 => Code::Relu6,
-            Activation::HardSwish => Code::HardSwish,
-            Activation::Sigmoid => Code::Logistic,
+            Activation::Rounded(grid) if self.grid().is_none() => {
+                let levels = self.on_grid(x, Some(grid));
+                return self.emit(Code::DEQUANTIZE, &[levels], Vec::new());
+            }
+            Activation::Rounded(grid) => return self.on_grid(x, Some(grid)),
+            Activation::Relu => Code::RELU,
+            // TFLite Micro's cannot change a scale.
+            Activation::Relu6 => {
+                let x = self.on_grid(x, self.grid());
+                return self.emit(Code::RELU6, &[x], Vec::new());
+            }
+            Activation::HardSwish => Code::HARD_SWISH,
+            Activation::Sigmoid => Code::LOGISTIC,
             Activation::Identity | Activation::HardSigmoid | Activation::Silu => {
                 unreachable!("no op of a simplified trace")
             }
@@ -124,29 +133,20 @@ impl Lowering<'_> {
     fn unary(&mut self, x: usize, op: Unary) -> usize {
         let (code, options) = match op {
             Unary::Clamp { low, high } => return self.clamp(x, low, high),
-            Unary::FakeQuantize(grid) if self.grid().is_none() => {
-                let levels = self.on_grid(x, Some(grid));
-                return self.emit(Code::Dequantize, &[levels], Vec::new());
-            }
-            Unary::FakeQuantize(grid) => return self.on_grid(x, Some(grid)),
             Unary::Scale(factor) => {
                 let factor =
                     self.scalar(factor, self.grid().map(|_| Grid::covering(factor, factor)));
-                return self.emit(Code::Mul, &[x, factor], Vec::new());
+                return self.emit(Code::MUL, &[x, factor], Vec::new());
             }
-            Unary::Abs => (Code::Abs, Vec::new()),
-            Unary::Exp => (Code::Exp, Vec::new()),
-            Unary::Gelu => (Code::Gelu, Vec::new()),
-            Unary::LeakyRelu { slope } => (Code::LeakyRelu, vec![Float(slope)]),
-            Unary::Log => (Code::Log, Vec::new()),
-            Unary::Sqrt => (Code::Sqrt, Vec::new()),
-            Unary::Tanh => (Code::Tanh, Vec::new()),
+            Unary::Plain(op) => (plain::forms(op).tflite, Vec::new()),
+            Unary::Gelu => (Code::GELU, Vec::new()),
+            Unary::LeakyRelu { slope } => (Code::LEAKY_RELU, vec![Float(slope)]),
         };
         self.emit(code, &[x], options)
     }
 
     fn clamp(&mut self, x: usize, low: f32, high: f32) -> usize {
-        let (grid, mut limits) = (self.grid(), vec![(Code::Maximum, low), (Code::Minimum, high)]);
+        let (grid, mut limits) = (self.grid(), vec![(Code::MAXIMUM, low), (Code::MINIMUM, high)]);
         if self.is_fused() {
             // An int8 output ends where its grid does.
             limits.drain(..if grid.is_some() { 2 } else { 1 });
@@ -161,18 +161,18 @@ impl Lowering<'_> {
     fn binary(&mut self, op: Binary) -> Result<usize> {
         let fused = vec![Byte(self.fused() as u8)];
         match op {
-            Binary::Add => self.on_inputs(Code::Add, fused),
-            Binary::Divide => self.on_inputs(Code::Div, fused),
-            Binary::Multiply => self.on_inputs(Code::Mul, fused),
-            Binary::Subtract => self.on_inputs(Code::Sub, fused),
-            Binary::Maximum => self.on_one_grid(Code::Maximum, Vec::new()),
-            Binary::Minimum => self.on_one_grid(Code::Minimum, Vec::new()),
+            Binary::Add => self.on_inputs(Code::ADD, fused),
+            Binary::Divide => self.on_inputs(Code::DIV, fused),
+            Binary::Multiply => self.on_inputs(Code::MUL, fused),
+            Binary::Subtract => self.on_inputs(Code::SUB, fused),
+            Binary::Maximum => self.on_one_grid(Code::MAXIMUM, Vec::new()),
+            Binary::Minimum => self.on_one_grid(Code::MINIMUM, Vec::new()),
         }
     }
 
     fn reduce(&mut self, x: usize, reduction: Reduction, axes: &[usize]) -> usize {
         let (code, axes) = (
-            if reduction == Reduction::Mean { Code::Mean } else { Code::Sum },
+            if reduction == Reduction::Mean { Code::MEAN } else { Code::SUM },
             self.integers(axes),
         );
         self.emit(code, &[x, axes], Vec::new())
@@ -180,13 +180,13 @@ impl Lowering<'_> {
 
     pub fn reshape(&mut self, x: usize, shape: Vec<usize>) -> usize {
         let sizes = self.integers(&shape);
-        self.emit_moved(Code::Reshape, &[x, sizes], Vec::new(), shape)
+        self.emit_moved(Code::RESHAPE, &[x, sizes], Vec::new(), shape)
     }
 
     pub fn permute(&mut self, x: usize, axes: &[usize]) -> usize {
         let shape = axes.iter().map(|&axis| self.file.values[x].shape[axis]).collect();
         let axes = self.integers(axes);
-        self.emit_moved(Code::Transpose, &[x, axes], Vec::new(), shape)
+        self.emit_moved(Code::TRANSPOSE, &[x, axes], Vec::new(), shape)
     }
 
     /// Pads with `fill`, or else with zeros.
@@ -197,7 +197,7 @@ impl Lowering<'_> {
         self.file.values[inputs[1]].shape = vec![counts.len(), 2];
         inputs.extend(fill.map(|fill| self.scalar(fill, self.grid_of(x))));
         self.emit_moved(
-            if fill.is_some() { Code::PadV2 } else { Code::Pad },
+            if fill.is_some() { Code::PAD_V2 } else { Code::PAD },
             &inputs,
             Vec::new(),
             shape,
@@ -225,7 +225,7 @@ impl Lowering<'_> {
             return x;
         }
         let output = self.activation(self.file.values[x].shape.clone(), grid);
-        self.operate(Code::Quantize, &[x], Vec::new(), output)
+        self.operate(Code::QUANTIZE, &[x], Vec::new(), output)
     }
 
     /// The node's shape.
@@ -275,7 +275,7 @@ impl Lowering<'_> {
     }
 
     fn operate(&mut self, code: Code, inputs: &[usize], options: Options, output: usize) -> usize {
-        let version = code.versions()[usize::from(self.file.values[output].kind == Type::Int8)];
+        let version = code.versions[usize::from(self.file.values[output].kind == Type::Int8)];
         self.file.operators.push(Operator {
             code,
             version,

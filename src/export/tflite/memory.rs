@@ -35,7 +35,7 @@ impl Subgraph {
     pub fn arena_bytes(&self) -> usize {
         let scratch = self.operators.iter().map(|op| self.scratch_bytes(op)).max().unwrap_or(0);
         let filters = self.operators.iter().filter(|op| {
-            matches!(op.code, Code::Conv2D | Code::DepthwiseConv2D | Code::TransposeConv)
+            matches!(op.code, Code::CONV_2D | Code::DEPTHWISE_CONV_2D | Code::TRANSPOSE_CONV)
         });
         let channels: usize = filters.map(|op| self.values[op.output].shape[3]).sum();
         let kept = FIXED_BYTES
@@ -60,15 +60,15 @@ impl Subgraph {
     fn scratch_bytes(&self, Operator { code, inputs, output, .. }: &Operator) -> usize {
         let filter = || &self.values[inputs[1]];
         ALIGNMENT
-            + match code {
-                Code::Mean | Code::Sum | Code::TransposeConv => 4 * self.values[*output].len(),
-                Code::BatchMatMul => {
+            + match *code {
+                Code::MEAN | Code::SUM | Code::TRANSPOSE_CONV => 4 * self.values[*output].len(),
+                Code::BATCH_MAT_MUL => {
                     inputs.iter().map(|&input| 2 * self.values[input].bytes()).sum()
                 }
-                Code::AveragePool2D => 4 * self.values[*output].shape[3],
+                Code::AVERAGE_POOL_2D => 4 * self.values[*output].shape[3],
                 // Arm's kernels unroll a few windows.
-                Code::Conv2D => 4 * filter().len() / filter().shape[0],
-                Code::DepthwiseConv2D => 2 * filter().len(),
+                Code::CONV_2D => 4 * filter().len() / filter().shape[0],
+                Code::DEPTHWISE_CONV_2D => 2 * filter().len(),
                 _ => 0,
             }
     }

@@ -11,6 +11,7 @@ mod windows;
 
 use std::path::Path;
 
+pub(super) use schema::Code;
 use serde::Serialize;
 use subgraph::Subgraph;
 

@@ -115,12 +115,12 @@ impl Subgraph {
         let used = self.codes();
         // The first field is the one that old runtimes read, which ends at 127.
         let code = |(&code, &version): (&Code, _)| {
-            file.table(&[Byte((code as u8).min(127)), Unset, Int(version), Int(code as i32)])
+            file.table(&[Byte(code.number.min(127)), Unset, Int(version), Int(code.number.into())])
         };
         let codes: Vec<_> = used.iter().map(code).collect();
         let operator = |Operator { code, inputs, output, options, .. }: &Operator| {
             let (inputs, outputs, kind) =
-                (file.ints(inputs), file.ints(&[*output]), code.options_type());
+                (file.ints(inputs), file.ints(&[*output]), code.options_type);
             let options = if kind == 0 { Unset } else { file.table(options) };
             file.table(&[used.range(..code).count().into(), inputs, outputs, Byte(kind), options])
         };

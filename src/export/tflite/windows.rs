@@ -14,12 +14,12 @@ impl Lowering<'_> {
         let (code, filter) = match connectivity {
             Connectivity::Dense => {
                 let shape = [rows.window, columns.window, in_channels / groups, out_channels];
-                (Code::Conv2D, self.filter(shape, [3, 0, 1, 2], 0)?)
+                (Code::CONV_2D, self.filter(shape, [3, 0, 1, 2], 0)?)
             }
             Connectivity::Depthwise => {
                 options.push((out_channels / in_channels).into());
                 let shape = [1, rows.window, columns.window, out_channels];
-                (Code::DepthwiseConv2D, self.filter(shape, [0, 1, 2, 3], 3)?)
+                (Code::DEPTHWISE_CONV_2D, self.filter(shape, [0, 1, 2, 3], 3)?)
             }
         };
         options.extend([Byte(self.fused() as u8), columns.dilation.into(), rows.dilation.into()]);
@@ -34,7 +34,7 @@ impl Lowering<'_> {
     pub fn conv_transpose(&mut self, x: usize, geometry: &Geometry) -> Result<usize> {
         let (shape, filter) =
             (self.integers(&self.shape()), self.filter(geometry.filter_shape(), [2, 0, 1, 3], 0)?);
-        Ok(self.emit(Code::TransposeConv, &[shape, filter, x], stepping(Padding::Valid, geometry)))
+        Ok(self.emit(Code::TRANSPOSE_CONV, &[shape, filter, x], stepping(Padding::Valid, geometry)))
     }
 
     /// The node's filter, seen with this `shape` and then in this order of `axes`.
@@ -82,9 +82,9 @@ impl Lowering<'_> {
             to[axis].is_multiple_of(from[axis]) && (to[axis] / from[axis]).is_power_of_two()
         };
         let (code, options) = match resampling {
-            Resampling::Bilinear => (Code::ResizeBilinear, vec![Unset, Unset, Unset, Byte(1)]),
+            Resampling::Bilinear => (Code::RESIZE_BILINEAR, vec![Unset, Unset, Unset, Byte(1)]),
             Resampling::Nearest if doubles(1) && doubles(2) => {
-                (Code::ResizeNearestNeighbor, Vec::new())
+                (Code::RESIZE_NEAREST_NEIGHBOR, Vec::new())
             }
             // By their indices, which a runtime's floats could round either way.
             Resampling::Nearest => {
@@ -92,7 +92,7 @@ impl Lowering<'_> {
                     let indices = (0..to[axis]).map(|at| at * from[axis] / to[axis]);
                     let indices = self.integers(&Vec::from_iter(indices));
                     let shape = [&to[..=axis], &from[axis + 1..]].concat();
-                    self.emit_moved(Code::Gather, &[x, indices], vec![axis.into()], shape)
+                    self.emit_moved(Code::GATHER, &[x, indices], vec![axis.into()], shape)
                 });
             }
         };

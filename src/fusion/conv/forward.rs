@@ -136,6 +136,7 @@ impl Activation {
             Self::HardSwish => Some(("hard_swish", 5, 5)),
             Self::Sigmoid => Some(("sigmoid", 3, 3)),
             Self::Silu => Some(("silu", 3, 8)),
+            Self::Rounded(_) => Some(("fake_quantize", 6, 2)),
         }
     }
 

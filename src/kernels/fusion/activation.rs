@@ -1,5 +1,6 @@
 use serde::{Deserialize, Serialize};
 
+use super::Grid;
 use crate::kernels::simd::{Floats, Vector};
 
 /// An elementwise nonlinearity. It is also a [`Layer`](crate::nn::Layer).
@@ -23,9 +24,13 @@ pub enum Activation {
     Sigmoid,
     /// `x * sigmoid(x)`.
     Silu,
+    /// What [`Var::fake_quantize`](crate::Var::fake_quantize) does.
+    #[doc(hidden)]
+    #[serde(skip)]
+    Rounded(Grid),
 }
 
-/// Evaluates `$body` with `$name` rebound to a constant, so that each activation gets its own loop.
+/// Evaluates `$body` with `$name` rebound to a constant or a grid, so that each activation gets its own loop.
 /// A variable would not do: a closure captures it, and then holds the loops of all activations.
 macro_rules! each_activation {
     ($name:ident, $body:expr) => {
@@ -40,6 +45,7 @@ macro_rules! each_activation {
                 const $name: $crate::kernels::Activation = $crate::kernels::Activation::$variant;
                 $body
             })+
+            $crate::kernels::Activation::Rounded($name) => $body,
         }
     };
 }
@@ -62,6 +68,7 @@ impl Activation {
             Self::HardSwish => x * hard_sigmoid(x),
             Self::Sigmoid => x.v.splat(1.0) / one_plus_exp_minus(x),
             Self::Silu => x / one_plus_exp_minus(x),
+            Self::Rounded(grid) => grid.apply(x),
         }
     }
 
@@ -72,6 +79,7 @@ impl Activation {
         let (zero, one) = (v.zero(), v.splat(1.0));
         match self {
             Self::Identity => gradient,
+            Self::Rounded(grid) => grid.backward(x, gradient),
             Self::Relu => gradient.when(zero.lt(x), zero),
             Self::Relu6 => gradient.when(x.between(0.0, 6.0), zero),
             Self::HardSigmoid => (gradient * v.splat(1.0 / 6.0)).when(x.between(-3.0, 3.0), zero),

@@ -6,6 +6,7 @@
 
 mod activation;
 mod coefficients;
+mod grid;
 mod rows;
 mod sink;
 mod source;
@@ -16,6 +17,7 @@ mod writer;
 pub use activation::Activation;
 pub(crate) use activation::each_activation;
 pub(crate) use coefficients::{AffineActivation, NormGradient, PerChannel};
+pub use grid::Grid;
 pub(crate) use rows::Rows;
 pub(crate) use sink::{Epilogue, Sink};
 pub(crate) use source::{PerImage, Source, Transform};

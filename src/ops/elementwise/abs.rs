@@ -1,7 +1,7 @@
 use super::UnaryOp;
 use crate::Var;
 use crate::error::Result;
-use crate::graph::Unary;
+use crate::graph::{Plain, Unary};
 use crate::kernels::formulas::UnaryFormula;
 use crate::kernels::{Floats, Vector};
 
@@ -20,7 +20,7 @@ impl UnaryOp for Abs {
     const FLOPS: [usize; 2] = [1, 1];
 
     fn node(self) -> Unary {
-        Unary::Abs
+        Unary::Plain(Plain::Abs)
     }
 }
 

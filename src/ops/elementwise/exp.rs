@@ -1,7 +1,7 @@
 use super::UnaryOp;
 use crate::Var;
 use crate::error::Result;
-use crate::graph::Unary;
+use crate::graph::{Plain, Unary};
 use crate::kernels::formulas::{Kept, UnaryFormula};
 use crate::kernels::{Floats, Vector};
 
@@ -20,7 +20,7 @@ impl UnaryOp for Exp {
     const FLOPS: [usize; 2] = [1, 1];
 
     fn node(self) -> Unary {
-        Unary::Exp
+        Unary::Plain(Plain::Exp)
     }
 }
 

@@ -6,7 +6,6 @@ mod clamp;
 mod divide;
 mod exp;
 mod extremes;
-mod fake_quantize;
 mod gelu;
 mod leaky_relu;
 mod log;

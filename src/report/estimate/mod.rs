@@ -13,6 +13,7 @@ use crate::bench::Step;
 use crate::cost::{Device, Load};
 use crate::error::{Result, ensure};
 use crate::graph::Graph;
+use crate::model::{Architecture, Description, Footprint};
 use crate::nn::Layer;
 use crate::train::trained_count;
 use crate::{Ledger, Runtime};
@@ -20,6 +21,9 @@ use crate::{Ledger, Runtime};
 /// The memory of a process beside its tensors: code, stacks, the kernels' scratch space, and the
 /// unused ends of huge pages.
 const PROCESS_BYTES: u64 = 20 << 20;
+
+/// A footprint comes from the file itself, which for more parameters would take seconds.
+const MOST_FOR_DEVICES: usize = 30_000_000;
 
 /// In a batch. It keeps the counts within 64 bits.
 const MOST_VALUES: f64 = (1u64 << 40) as f64;
@@ -55,6 +59,12 @@ pub struct Estimate {
     pub layers: Vec<LayerCost>,
     /// Each depthwise convolution that a 1x1 follows.
     pub separable_blocks: Vec<Saving>,
+    /// What its TFLite file needs of a device, in float. See [`Self::with_footprints`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub float: Option<Footprint>,
+    /// The same in int8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub int8: Option<Footprint>,
     /// The work behind the predicted time.
     #[serde(skip)]
     pub load: Load,
@@ -93,8 +103,23 @@ impl Estimate {
             predicted_peak_mb: fused.peak_bytes as f64 / f64::from(1 << 20),
             separable_blocks: savings::of(&fused.graph, input[0]),
             layers,
+            float: None,
+            int8: None,
             load,
         })
+    }
+
+    /// Adds what a device needs for the model's `architecture`, if it has up to 30 million parameters.
+    pub fn with_footprints(self, architecture: &Architecture) -> Result<Self> {
+        if self.parameters > MOST_FOR_DEVICES {
+            return Ok(self);
+        }
+        let network = architecture.build()?;
+        Runtime::new(0).initialize(&network)?;
+        let description =
+            Description::new(architecture, vec![String::new(); architecture.classes()]);
+        let [float, int8] = Footprint::of(&network, &description)?.map(Some);
+        Ok(Self { float, int8, ..self })
     }
 }
 

@@ -78,6 +78,14 @@ impl Estimate {
         table(heading, 1, rows.chain([row("all".to_owned(), totals)]))
     }
 
+    fn device_table(&self) -> Option<String> {
+        let rows = [("float", self.float?), ("int8", self.int8?)].map(|(name, it)| {
+            let sizes = [it.file_bytes, it.peak_activation_bytes, it.arena_bytes];
+            [name.to_owned()].into_iter().chain(sizes.map(|bytes| amount(bytes as f64, "B")))
+        });
+        Some(table(["as TFLite, for one image", "file", "peak activations", "arena"], 1, rows))
+    }
+
     fn summary(&self) -> String {
         let [batch, image @ ..] = self.input;
         format!(
@@ -107,7 +115,8 @@ impl Estimate {
 impl fmt::Display for Estimate {
     fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
         let savings = (!self.separable_blocks.is_empty()).then(|| self.savings_table());
-        let paragraphs = [Some(self.layer_table()), savings, Some(self.summary())];
+        let paragraphs =
+            [Some(self.layer_table()), savings, self.device_table(), Some(self.summary())];
         write_paragraphs(to, &Vec::from_iter(paragraphs.into_iter().flatten()))
     }
 }

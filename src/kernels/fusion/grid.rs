@@ -1,9 +1,17 @@
+use crate::kernels::simd::{Floats, Vector};
+
+/// A float of this size has no fraction, so adding it rounds.
+const WHOLE: f32 = 1.5 * (1 << 23) as f32;
+
 /// The 256 values that an int8 tensor can hold: `scale * (level - zero_point)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Grid {
     pub scale: f32,
     pub zero_point: i8,
 }
+
+// Its scale is never NaN.
+impl Eq for Grid {}
 
 impl Grid {
     /// From 0 to 1, as bytes are.
@@ -22,13 +30,23 @@ impl Grid {
         Self { scale: scale.max(f32::MIN_POSITIVE), zero_point: (levels_below - 128.0) as i8 }
     }
 
-    /// The level that is nearest to `value`.
-    pub fn level(self, value: f32) -> i8 {
-        ((value / self.scale).round_ties_even() + f32::from(self.zero_point)) as i8
+    /// The least and the most steps from zero.
+    #[inline(always)]
+    pub fn steps(self) -> [f32; 2] {
+        let zero_point = f32::from(self.zero_point);
+        [-128.0 - zero_point, 127.0 - zero_point]
     }
 
-    /// The least and the most steps from zero.
-    pub fn steps(self) -> [f32; 2] {
-        [i8::MIN, i8::MAX].map(|level| f32::from(level) - f32::from(self.zero_point))
+    #[inline(always)]
+    pub(crate) fn apply<V: Vector>(self, x: Floats<V>) -> Floats<V> {
+        let [least, most] = self.steps();
+        ((x * self.scale.recip()).clamp(least, most) + WHOLE - WHOLE) * self.scale
+    }
+
+    /// The gradient passes wherever rounding moves a value by half a step or less.
+    #[inline(always)]
+    pub(crate) fn backward<V: Vector>(self, x: Floats<V>, gradient: Floats<V>) -> Floats<V> {
+        let [least, most] = self.steps();
+        gradient.when(x.between((least - 0.5) * self.scale, (most + 0.5) * self.scale), x.v.zero())
     }
 }
