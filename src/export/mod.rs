@@ -14,6 +14,6 @@ pub(crate) use coding::Coding;
 pub use destination::Format;
 pub use onnx::export_onnx;
 pub(crate) use onnx::save_onnx;
-pub(crate) use replay::{Gates, Step};
+pub(crate) use replay::{GATE_FILTER, Gates, Step};
 pub use tflite::{Footprint, Tflite};
 pub(crate) use trace::Trace;

@@ -11,6 +11,9 @@ use crate::graph::{Binary, NormAffine, Op, Reduction, Resampling, Unary};
 use crate::kernels::Activation;
 use crate::{Tape, Var};
 
+/// The name of the node that [`Gates::Apart`] adds.
+pub const GATE_FILTER: &str = "gate's filter";
+
 /// The form of hard-swish and SiLU, each of which is `x * gate(x)`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Gates {

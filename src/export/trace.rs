@@ -2,7 +2,7 @@
 
 use ndarray::Array1;
 
-use super::{Coding, Gates};
+use super::{Coding, GATE_FILTER, Gates};
 use crate::error::{Result, ensure};
 use crate::graph::{Binary, Graph, Node, Op, Unary};
 use crate::kernels::Activation;
@@ -55,7 +55,18 @@ impl Trace {
         let names = self.outputs.iter().map(|output| output.0.clone()).collect();
         let run = |pixels: Var| {
             self.replay(pixels, gates, &mut |step| {
-                step.tape.clone().standing_for(&self.graph[step.id], || step.run())
+                let original = &self.graph[step.id];
+                let is_activation = matches!(original.op, Op::Activation(_));
+                step.tape.clone().naming(
+                    || step.run(),
+                    |node| {
+                        let is_filter = is_activation && matches!(node.op, Op::Conv(_));
+                        (node.layer, node.name) = (
+                            original.layer.clone(),
+                            if is_filter { GATE_FILTER } else { original.name },
+                        );
+                    },
+                )
             })
         };
         Self::record(&self.graph[0].shape[1..], names, &run)

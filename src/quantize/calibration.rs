@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::gates::useful_ranges;
-use super::knob;
 use crate::error::{Result, ensure};
 use crate::export::{Gates, Trace};
 use crate::kernels::flat::Axes;
@@ -15,6 +14,10 @@ use crate::{Mode, Runtime, Tensor, Var};
 
 /// The batches that also have a backward pass, for the sensitivities.
 const PROBED_BATCHES: usize = 3;
+/// A channel that spans only this many steps has much the same error all over an image.
+const FEW_STEPS: f32 = 16.0;
+/// The share of the error that is common to an image in any channel.
+const LEAST_SHARED: f32 = 0.02;
 
 /// One tensor's channels. Those of a tensor that is never stored are empty.
 #[derive(Clone, Default)]
@@ -36,9 +39,8 @@ impl Channels {
     /// The outputs' squared error from rounding it to `grid`.
     pub fn noise(&self, grid: Grid) -> f32 {
         let harm = |channel: usize| {
-            // A channel that spans few steps has much the same error all over an image.
             let steps = (self.high[channel] - self.low[channel]) / grid.scale;
-            let shared = (knob("KAPPA", 16.0) / steps).powi(2).clamp(knob("RHO", 0.02), 1.0);
+            let shared = (FEW_STEPS / steps).powi(2).clamp(LEAST_SHARED, 1.0);
             (1.0 - shared) * self.sensitivity[channel] + shared * self.shared_sensitivity[channel]
         };
         grid.scale.powi(2) / 12.0 * (0..self.low.len()).map(harm).sum::<f32>()
@@ -52,7 +54,8 @@ impl Channels {
         Self {
             low: each(&self.low, 1),
             high: each(&self.high, 1),
-            sensitivity: each(&self.sensitivity, -2), shared_sensitivity: each(&self.shared_sensitivity, -2),
+            sensitivity: each(&self.sensitivity, -2),
+            shared_sensitivity: each(&self.shared_sensitivity, -2),
         }
     }
 }
@@ -100,7 +103,7 @@ pub fn calibrate(
             low,
             high: above.iter().map(|above| above.min(most)).collect(),
             sensitivity,
- shared_sensitivity,
+            shared_sensitivity,
         });
     }
     Ok(tensors)
@@ -108,7 +111,7 @@ pub fn calibrate(
 
 /// The fewer values an image has in a channel, the more it loses when one is clipped.
 fn margin(pixels: usize) -> f32 {
-    (knob("DEV", 5.0) - (pixels as f32).log2() / knob("SLOPE", 3.0)).max(1.0)
+    (5.0 - (pixels as f32).log2() / 3.0).max(1.0)
 }
 
 /// How far each channel got from zero, in one direction, in each batch.
@@ -177,7 +180,9 @@ impl Function for Probe {
             let axes = Axes { outer, count: gradient.len() / outer / count, inner: count };
             let mut sums = vec![0.0; axes.short_len()];
             axes.sum(simd, gradient.as_slice(), 1.0, &mut sums);
-            for (totals, values) in sensitivities.borrow_mut()[id].iter_mut().zip([gradient.as_slice(), &sums]) {
+            for (totals, values) in
+                sensitivities.borrow_mut()[id].iter_mut().zip([gradient.as_slice(), &sums])
+            {
                 totals.resize(count, 0.0);
                 let squares = channels::sums_of_squares(simd, values, count);
                 totals.iter_mut().zip(squares).for_each(|(total, square)| *total += square);

@@ -1,7 +1,8 @@
 //! The scale of every tensor, within the rules of TFLite's int8 ops.
 
 use super::calibration::Channels;
-use crate::Tensor;
+use super::filter_scales::{filter_scales, refine};
+use super::gates::Gated;
 use crate::error::{Result, ensure};
 use crate::export::{Coding, Trace};
 use crate::graph::{Op, Plain, Unary};
@@ -10,10 +11,6 @@ use crate::kernels::{Activation, Grid, Simd, channels};
 const PROBABILITIES: Grid = Grid { scale: 1.0 / 256.0, zero_point: i8::MIN };
 const LOG_PROBABILITIES: Grid = Grid { scale: 1.0 / 16.0, zero_point: i8::MAX };
 const TANH: Grid = Grid { scale: 1.0 / 128.0, zero_point: 0 };
-/// It leaves a sum of products room within 32 bits.
-const MOST_BIAS: f32 = (1 << 28) as f32;
-/// Kernels refuse a sum whose unit is too small a part of the output's step.
-const LEAST_RESCALING: f32 = 1.0 / (1 << 28) as f32;
 
 /// Fails if an op has no int8 form.
 pub fn check(trace: &Trace) -> Result<()> {
@@ -32,6 +29,7 @@ pub fn check(trace: &Trace) -> Result<()> {
 
 pub fn assign(trace: &mut Trace, tensors: &[Channels]) -> Result<()> {
     let (clamps, simd) = (trace.fused_clamps(), Simd::detect()?);
+    let gates = Gated::filters_in(trace);
     let mut codings = vec![None; clamps.len()];
     codings[0] = Some(Coding::Values(Grid::PIXELS));
     for (id, _) in trace.reads().iter().enumerate().filter(|&(_, &reads)| reads > 0) {
@@ -55,7 +53,13 @@ pub fn assign(trace: &mut Trace, tensors: &[Channels]) -> Result<()> {
         match (&node.op, input) {
             (Op::Conv(_) | Op::GroupedConv { .. }, Some(input)) => {
                 let weights = weights()?;
-                let scales = filter_scales(simd, &weights[0], weights[1].as_slice(), input, grid);
+                let mut scales =
+                    filter_scales(simd, &weights[0], weights[1].as_slice(), input, grid);
+                if gates.contains(&id) {
+                    scales = vec![scales.into_iter().fold(0.0, f32::max)];
+                } else {
+                    refine(&mut scales, &weights[0]);
+                }
                 codings[node.inputs[2]] =
                     Some(Coding::Bias(scales.iter().map(|it| it * input.scale).collect()));
                 codings[node.inputs[1]] = Some(Coding::Filter(scales));
@@ -87,20 +91,4 @@ fn fixed_grid(op: &Op, input: Option<Grid>) -> Option<Grid> {
         Op::Activation(Activation::Rounded(grid)) => Some(*grid),
         _ => None,
     }
-}
-
-/// One for each of the `biases`.
-fn filter_scales(
-    simd: Simd,
-    filter: &Tensor,
-    biases: &[f32],
-    input: Grid,
-    output: Grid,
-) -> Vec<f32> {
-    let [low, high] = channels::extremes(simd, filter.as_slice(), biases.len());
-    let scale = |((low, high), bias): ((&f32, f32), &f32)| {
-        let least_unit = (bias.abs() / MOST_BIAS).max(output.scale * LEAST_RESCALING);
-        (high.max(-low) / Coding::MOST_WEIGHT).max(least_unit / input.scale)
-    };
-    low.iter().zip(high).zip(biases).map(scale).collect()
 }

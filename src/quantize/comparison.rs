@@ -1,14 +1,18 @@
 use serde::Serialize;
 
 use super::Int8Model;
+use super::calibration::Channels;
 use crate::data::{Batches, Dataset};
 use crate::error::Result;
+use crate::export::{Coding, Trace};
 use crate::nn::Model;
 use crate::{Runtime, Var};
 
 /// A loss of more than this share of the images is a fault. Without labels, so is twice as much
 /// disagreement.
 const TOLERATED_LOSS: f64 = 0.02;
+/// The layers at fault are the fewest that have this share of the noise, up to five.
+const FAULTY_SHARE: f32 = 0.5;
 const IMAGES_AT_ONCE: usize = 8;
 
 /// An int8 classifier beside its float model, on the same images.
@@ -77,4 +81,27 @@ fn likeliest(logits: &Var) -> Result<Vec<usize>> {
         (0..row.len()).fold(0, |best, at| if row[at] > row[best] { at } else { best })
     };
     Ok(logits.tensor()?.as_slice().chunks(logits.shape()[1]).map(best).collect())
+}
+
+/// The layers whose activations' rounding does the most harm, worst first.
+pub fn noisiest(trace: &Trace, tensors: &[Channels]) -> Vec<String> {
+    let mut layers: Vec<(&str, f32)> = Vec::new();
+    for id in trace.ops() {
+        let (layer, grid) = (&*trace.graph[id].layer, trace.coding(id).and_then(Coding::grid));
+        let (layer, noise) = (
+            if layer.is_empty() { "the input" } else { layer },
+            grid.map_or(0.0, |grid| tensors[id].noise(grid)),
+        );
+        match layers.iter_mut().find(|known| known.0 == layer) {
+            Some(known) => known.1 += noise,
+            None => layers.push((layer, noise)),
+        }
+    }
+    layers.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let mut unexplained = FAULTY_SHARE * layers.iter().map(|layer| layer.1).sum::<f32>();
+    let is_needed = |&(_, noise): &(&str, f32)| {
+        unexplained -= noise;
+        unexplained + noise > 0.0
+    };
+    layers.into_iter().take_while(is_needed).take(5).map(|(layer, _)| layer.to_owned()).collect()
 }

@@ -1,21 +1,31 @@
 //! A tensor has one scale, which wipes out its small channels. So the filter that makes each channel
 //! multiplies it by a factor, and the filters that read it divide by the same.
 
-use std::collections::BTreeMap;
-
 use super::calibration::Channels;
 use super::gates::Gated;
-use super::knob;
+use super::groups::groups;
 use crate::export::Trace;
-use crate::graph::{Binary, Node, Op, Unary};
+use crate::graph::{Binary, Op};
 use crate::kernels::Activation;
+
+const MOST_OPENING: f32 = 32.0;
+/// The share of all activations that may be a sigmoid's own filter's. It costs LiteRT about a sixth.
+const SIGMOID_WORK: f32 = 0.1;
+/// Such a filter must save this share of the noise that equalising everything leaves.
+const LEAST_SAVING: f32 = 0.005;
+/// A channel counts as having at least this share of the median one's range.
+const LEAST_SHARE: f32 = 1.0 / 32.0;
 
 /// Scales the channels in `trace` and in their statistics. Only gates that gain by it stay apart.
 pub fn equalize(trace: &mut Trace, tensors: &mut [Channels]) {
     open_gates(trace, tensors);
     choose_gates(trace, tensors);
+    let gates = Gated::all_in(trace);
     for group in groups(trace) {
-        let factors = factors_for(trace, &group, tensors);
+        let mut factors = factors_for(trace, &group, tensors);
+        if gates.iter().any(|gate| group.contains(&gate.input)) {
+            Gated::snap(&mut factors);
+        }
         scale(trace, tensors, &group, &factors);
     }
 }
@@ -57,7 +67,7 @@ fn open_gates(trace: &mut Trace, tensors: &mut [Channels]) {
                 && filters_reading.count() == reads[product];
         if is_free && graph[gate].channels() == node.channels() && graph[gate].len() < node.len() {
             let most = tensors[gate].high.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
-            let factor = |high: &f32| (most / high).clamp(1.0, knob("OPEN", 32.0));
+            let factor = |high: &f32| (most / high).clamp(1.0, MOST_OPENING);
             let factors = Vec::from_iter(tensors[gate].high.iter().map(factor));
             scale(trace, tensors, &[layer, gate, product], &factors);
         }
@@ -96,96 +106,13 @@ fn choose_gates(trace: &mut Trace, tensors: &[Channels]) {
     let stored = (0..tensors.len()).filter(|&id| !tensors[id].low.is_empty());
     let is_added = |id: &usize| gates.iter().any(|it| [it.filtered, it.gate].contains(id));
     let all_work: usize = stored.filter(|id| !is_added(id)).map(|id| trace.graph[id].len()).sum();
-    let mut allowed = knob("WORK", 0.11) * all_work as f32;
+    let mut allowed = SIGMOID_WORK * all_work as f32;
     gates.retain(|it| {
-        let stays = saving(it) > knob("SAVE", 0.005) * left && work(it) <= allowed;
-        if knob("LOG", 0.0) > 0.0 {
-            eprintln!(
-                "{} saving {:.3} work {:.3} {stays}",
-                trace.graph[it.input].layer,
-                saving(it) / left,
-                work(it) / all_work as f32
-            );
-        }
+        let stays = saving(it) > LEAST_SAVING * left && work(it) <= allowed;
         allowed -= if stays { work(it) } else { 0.0 };
         !stays
     });
     gates.into_iter().for_each(|gate| gate.join(trace));
-}
-
-/// The sets of nodes that must share their factors, and can have any.
-fn groups(trace: &Trace) -> Vec<Vec<usize>> {
-    // Each node points towards the first of its set. Node 0's set is of those that cannot be scaled.
-    let mut leaders = Vec::from_iter(0..trace.graph.nodes.len());
-    let first = |leaders: &[usize], mut id: usize| {
-        while leaders[id] != id {
-            id = leaders[id];
-        }
-        id
-    };
-    let mut link = |a: usize, b: usize| {
-        let [a, b] = [a, b].map(|id| first(&leaders, id));
-        leaders[a.max(b)] = a.min(b);
-    };
-    trace.output_ids().into_iter().for_each(|id| link(id, 0));
-    let ops = trace.ops();
-    for &id in &ops {
-        let node = &trace.graph[id];
-        match node.op {
-            Op::Conv(_) => {}
-            Op::GroupedConv { .. } => link(node.inputs[0], 0),
-            _ => {
-                let passed = passed_inputs(trace, node);
-                let is_alike = |&input: &usize| {
-                    !trace.graph[input].inputs.is_empty()
-                        && trace.sizes(input).last() == trace.sizes(id).last()
-                };
-                let passed = if passed.iter().all(is_alike) { passed } else { &[] };
-                node.inputs
-                    .iter()
-                    .for_each(|input| link(*input, if passed.contains(input) { id } else { 0 }));
-                if passed.is_empty() {
-                    link(id, 0);
-                }
-            }
-        }
-    }
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    ops.into_iter().for_each(|id| groups.entry(first(&leaders, id)).or_default().push(id));
-    groups.remove(&0);
-    groups.into_values().collect()
-}
-
-/// The inputs whose factors pass through an op to its output.
-fn passed_inputs<'a>(trace: &Trace, node: &'a Node) -> &'a [usize] {
-    let last = trace.graph[node.inputs[0]].shape.len().saturating_sub(1);
-    let is_gate = |mut id: usize| {
-        while trace.graph[id].op == Op::Reshape {
-            id = trace.graph[id].inputs[0];
-        }
-        matches!(
-            trace.graph[id].op,
-            Op::Activation(Activation::Sigmoid) | Op::Unary(Unary::Clamp { .. })
-        )
-    };
-    let passes = match &node.op {
-        // No factor takes a channel's range past the tensor's, so 6 stays the right limit.
-        Op::Activation(Activation::Relu | Activation::Relu6)
-        | Op::Unary(Unary::LeakyRelu { .. } | Unary::Scale(_))
-        | Op::Binary(Binary::Add | Binary::Subtract | Binary::Maximum | Binary::Minimum)
-        | Op::MaxPool(_)
-        | Op::AvgPool(_)
-        | Op::GlobalAvgPool
-        | Op::Resize(_)
-        | Op::Reshape
-        | Op::Pad(_)
-        | Op::Slice { .. } => true,
-        Op::Reduce { axes, .. } => axes.end <= last,
-        Op::Binary(Binary::Multiply) if is_gate(node.inputs[1]) => return &node.inputs[..1],
-        Op::Binary(Binary::Multiply) if is_gate(node.inputs[0]) => return &node.inputs[1..],
-        _ => false,
-    };
-    if passes { &node.inputs } else { &[] }
 }
 
 /// Factors of 1 or more, which bring each channel up to the limit of one of the group's tensors. Those
@@ -197,8 +124,8 @@ fn factors_for(trace: &Trace, group: &[usize], tensors: &[Channels]) -> Vec<f32>
         let largest = |channel: usize| shares.iter().map(|it| it[channel]).fold(0.0, f32::max);
         let largest = Vec::from_iter((0..shares[0].len()).map(largest));
         // A channel that was silent on these images may not be on others.
-        let least = (median(&largest) * knob("FLOOR", 0.125)).max(1.0 / 256.0);
-        Vec::from_iter(largest.iter().map(|share| share.max(least).powf(-knob("POWER", 1.0))))
+        let least = (median(&largest) * LEAST_SHARE).max(1.0 / 256.0);
+        Vec::from_iter(largest.iter().map(|share| share.max(least).recip()))
     };
     let noise = |factors: &[f32]| -> f32 {
         stored.iter().map(|&id| tensors[id].scaled(factors)).map(|it| it.noise(it.grid())).sum()
@@ -207,7 +134,7 @@ fn factors_for(trace: &Trace, group: &[usize], tensors: &[Channels]) -> Vec<f32>
     for place in (0..stored.len()).cycle().take(2 * stored.len()) {
         while trace.graph[stored[place]].op != Op::Activation(Activation::Relu6) {
             let mut raised = shares.clone();
-            raised[place].iter_mut().for_each(|share| *share /= knob("RAISE", 1.5));
+            raised[place].iter_mut().for_each(|share| *share /= 1.5);
             let noise = noise(&factors(&raised));
             if noise >= 0.99 * least_noise || noise.is_nan() {
                 break;
@@ -221,8 +148,7 @@ fn factors_for(trace: &Trace, group: &[usize], tensors: &[Channels]) -> Vec<f32>
 /// The share of its tensor's range that each channel takes.
 fn shares_of_range(Channels { low, high, .. }: &Channels) -> Vec<f32> {
     // The grid will have the proportions of a typical channel.
-    let weight =
-        (median(high) / -median(low).min(-f32::MIN_POSITIVE)).clamp(0.25, knob("SKEW", 4.0));
+    let weight = (median(high) / -median(low).min(-f32::MIN_POSITIVE)).clamp(0.5, 2.0);
     let sizes = Vec::from_iter(low.iter().zip(high).map(|(low, high)| high.max(-weight * low)));
     let most = sizes.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
     sizes.iter().map(|size| size / most).collect()

@@ -1,6 +1,6 @@
 //! Hard-swish and SiLU as `x * gate(x)`, where the gate reads `x` through a filter of its own.
 
-use crate::export::Trace;
+use crate::export::{Coding, GATE_FILTER, Trace};
 use crate::graph::{Binary, Op, Unary};
 use crate::kernels::Activation;
 
@@ -18,39 +18,43 @@ pub struct Gated {
 }
 
 impl Gated {
-    fn all_in(trace: &Trace) -> Vec<Self> {
-        let reads = trace.reads();
-        trace.ops().into_iter().filter_map(|id| Self::ending_at(trace, id, &reads)).collect()
+    pub fn all_in(trace: &Trace) -> Vec<Self> {
+        trace.ops().into_iter().filter_map(|id| Self::ending_at(trace, id)).collect()
     }
 
-    fn ending_at(trace: &Trace, product: usize, reads: &[usize]) -> Option<Self> {
+    fn ending_at(trace: &Trace, product: usize) -> Option<Self> {
         let graph = &trace.graph;
         let (Op::Binary(Binary::Multiply), &[input, gate]) =
             (&graph[product].op, &graph[product].inputs[..])
         else {
             return None;
         };
-        let (is_hard, weights) = match graph[gate].op {
-            Op::Unary(Unary::Clamp { low: 0.0, high: 1.0 }) => (true, [1.0 / 6.0, 0.5]),
-            Op::Activation(Activation::Sigmoid) => (false, [1.0, 0.0]),
+        let is_hard = match graph[gate].op {
+            Op::Unary(Unary::Clamp { low: 0.0, high: 1.0 }) => true,
+            Op::Activation(Activation::Sigmoid) => false,
             _ => return None,
         };
         let filtered = graph[gate].inputs[0];
-        let (Op::Conv(geometry), &[read, filter, bias]) =
-            (&graph[filtered].op, &graph[filtered].inputs[..])
-        else {
-            return None;
-        };
-        let is_uniform = |(id, weight): (usize, f32)| matches!(&graph[id].op, Op::Constant(it) if it.as_slice() == vec![weight; geometry.in_channels]);
-        let is_gate = (read, reads[filtered], reads[gate]) == (input, 1, 1)
-            && graph[filtered].shape == graph[input].shape
-            && [filter, bias].into_iter().zip(weights).all(is_uniform);
+        let is_gate = graph[filtered].name == GATE_FILTER && graph[filtered].inputs[0] == input;
         is_gate.then_some(Self { input, filtered, gate, is_hard })
+    }
+
+    /// The convolutions, which are exact and stay as they are.
+    pub fn filters_in(trace: &Trace) -> Vec<usize> {
+        Self::all_in(trace).into_iter().map(|gate| gate.filtered).collect()
     }
 
     /// Those of SiLU. Hard-swish always stays apart, in which form LiteRT runs it three times as fast.
     pub fn soft_in(trace: &Trace) -> Vec<Self> {
         Self::all_in(trace).into_iter().filter(|gate| !gate.is_hard).collect()
+    }
+
+    /// Lowers the input's `factors` until the filter that undoes them is exact with one scale.
+    pub fn snap(factors: &mut [f32]) {
+        let most = Coding::MOST_WEIGHT * factors.iter().copied().fold(f32::INFINITY, f32::min);
+        factors
+            .iter_mut()
+            .for_each(|factor| *factor = most / (most / *factor).ceil().min(Coding::MOST_WEIGHT));
     }
 
     /// Takes a sigmoid's filter out again, after which the input's channels cannot be scaled.
@@ -80,17 +84,4 @@ pub fn useful_ranges(trace: &Trace) -> Vec<[f32; 2]> {
         ranges[input][0] = -if is_hard { HARD_LIMIT } else { SIGMOID_LIMIT };
     }
     ranges
-}
-
-/// The convolutions that read a value for a gate on that same value, whatever their weights are by now.
-pub fn gate_filters(trace: &Trace) -> Vec<usize> {
-    let graph = &trace.graph;
-    let filter = |id: usize| {
-        let (Op::Binary(Binary::Multiply), &[input, gate]) = (&graph[id].op, &graph[id].inputs[..])
-        else {
-            return None;
-        };
-        graph[gate].inputs.first().copied().filter(|&it| graph[it].inputs.first() == Some(&input))
-    };
-    trace.ops().into_iter().filter_map(filter).collect()
 }

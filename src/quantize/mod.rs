@@ -4,7 +4,9 @@ mod calibration;
 mod codings;
 mod comparison;
 mod equalization;
+mod filter_scales;
 mod gates;
+mod groups;
 mod sample;
 mod simulation;
 mod training;
@@ -18,22 +20,14 @@ use sample::{Sample, pixels_of};
 
 use crate::data::{Batches, Dataset};
 use crate::error::{Result, ensure};
-use crate::export::{Coding, Footprint, Format, Gates, Tflite, Trace, save_onnx};
+use crate::export::{Footprint, Format, Gates, Tflite, Trace, save_onnx};
 use crate::model::Description;
 use crate::nn::{Model, Module, Visitor};
 use crate::train::Event;
 use crate::{Runtime, Var};
 
-fn knob(name: &str, default: f32) -> f32 {
-    static ALL: std::sync::LazyLock<Vec<(String, f32)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("Q_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    ALL.iter().find(|it| it.0 == name).map_or(default, |it| it.1)
-}
-
-/// Calibration takes its extremes over batches of this many images.
+/// Calibration takes its extremes over batches of these images.
+const CALIBRATION_IMAGES: usize = 192;
 const BATCH: usize = 8;
 /// Biases are corrected on one batch, of about this many pixels.
 const CORRECTING_PIXELS: usize = 64 * 224 * 224;
@@ -41,9 +35,7 @@ const CORRECTING_PIXELS: usize = 64 * 224 * 224;
 const ROUND_IMAGES: usize = 512;
 const HELD_OUT_IMAGES: usize = 64;
 /// Another round follows one that left less than this share of the error.
-const WORTH_ANOTHER: f32 = 0.8;
-/// The layers at fault are the fewest that have this share of the noise, up to five.
-const FAULTY_SHARE: f32 = 0.5;
+const WORTH_ANOTHER: f32 = 0.7;
 
 /// How a model is quantised.
 #[derive(Clone, Debug, Default)]
@@ -92,36 +84,26 @@ impl<'a> Int8Model<'a> {
             let batch = Batches::new(data, size).shuffled(settings.seed).get(index)?;
             pixels_of(runtime.infer().input(batch.images), &description.preprocessing)?.tensor()
         };
-        let total = (data.len().min(knob("CAL", 192.0) as usize) / BATCH).max(1);
+        let total = (data.len().min(CALIBRATION_IMAGES) / BATCH).max(1);
         let batches = (0..total).map(|done| {
             observer(Event::Calibrating { done, total });
             pixels(BATCH, done)
         });
         let mut tensors = calibration::calibrate(&float, &runtime, batches)?;
-        if knob("LOG", 0.0) > 0.0 {
-            eprintln!("calibrated {:?}", start.elapsed());
-        }
         equalization::equalize(&mut float, &mut tensors);
         let mut trace = float.clone();
         codings::assign(&mut trace, &tensors)?;
         simulation::round_constants(&mut trace);
         let [rows, columns] = description.preprocessing.size;
-        let batch = pixels(
-            (knob("BC", 1.0) as usize * CORRECTING_PIXELS).div_ceil(rows * columns).clamp(1, 256),
-            0,
-        )?;
-        if knob("SWEEP", 0.0) > 0.0 {
-            sweep(&float, &trace, &runtime, &tensors, &pixels(48, 5)?)?;
-        }
-        if knob("BC", 1.0) > 0.0 {
-            simulation::correct_biases(&mut trace, &float, &runtime, &batch)?;
-        }
-        if knob("LOG", 0.0) > 0.0 {
-            eprintln!("corrected {:?}", start.elapsed());
-        }
+        let batch = pixels(CORRECTING_PIXELS.div_ceil(rows * columns).min(CALIBRATION_IMAGES), 0)?;
+        simulation::correct_biases(&mut trace, &float, &runtime, &batch)?;
         drop(runtime);
-        let mut int8 =
-            Self { float: model, description, noisiest: noisiest(&trace, &tensors), trace };
+        let mut int8 = Self {
+            float: model,
+            description,
+            noisiest: comparison::noisiest(&trace, &tensors),
+            trace,
+        };
         int8.train(&float, data, settings, start, observer).map(|()| int8)
     }
 
@@ -145,7 +127,7 @@ impl<'a> Int8Model<'a> {
             (Sample { data, members: held.into() }, others.iter().copied().cycle());
         let student = training::Student::new(&self.trace, float, &self.description.preprocessing)?;
         let mut has_learned = false;
-        for round in 1..=knob("ROUNDS", 100.0) as usize {
+        for round in 1.. {
             let time_left =
                 settings.time_budget.map(|budget| budget.saturating_sub(start.elapsed()));
             if time_left == Some(Duration::ZERO) {
@@ -219,100 +201,5 @@ fn check_data(data: &dyn Dataset, description: &Description) -> Result<()> {
     crate::data::check(data)?;
     let (given, [_, needed @ ..]) = (data.shape(), description.preprocessing.batch_shape(1));
     ensure!(given == needed, "the images have shape {given:?}, and the model takes {needed:?}");
-    Ok(())
-}
-
-/// The layers whose activations' rounding does the most harm, worst first.
-fn noisiest(trace: &Trace, tensors: &[Channels]) -> Vec<String> {
-    let mut layers: Vec<(&str, f32)> = Vec::new();
-    for id in trace.ops() {
-        let (layer, grid) = (&*trace.graph[id].layer, trace.coding(id).and_then(Coding::grid));
-        let (layer, noise) = (
-            if layer.is_empty() { "the input" } else { layer },
-            grid.map_or(0.0, |grid| tensors[id].noise(grid)),
-        );
-        match layers.iter_mut().find(|known| known.0 == layer) {
-            Some(known) => known.1 += noise,
-            None => layers.push((layer, noise)),
-        }
-    }
-    layers.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let mut unexplained = FAULTY_SHARE * layers.iter().map(|layer| layer.1).sum::<f32>();
-    if knob("LOG", 0.0) > 0.0 {
-        eprintln!(
-            "noise {:.4} {:?}",
-            2.0 * unexplained / 24.0,
-            layers
-                .iter()
-                .take(10)
-                .map(|it| format!("{} {:.2}", it.0, it.1 / unexplained / 2.0))
-                .collect::<Vec<_>>()
-        );
-    }
-    let is_needed = |&(_, noise): &(&str, f32)| {
-        unexplained -= noise;
-        unexplained + noise > 0.0
-    };
-    layers.into_iter().take_while(is_needed).take(5).map(|(layer, _)| layer.to_owned()).collect()
-}
-
-fn sweep(
-    float: &Trace,
-    trace: &Trace,
-    runtime: &Runtime,
-    tensors: &[Channels],
-    pixels: &crate::Tensor,
-) -> Result<()> {
-    let run = |only: usize| -> Result<crate::Tensor> {
-        float.replay(runtime.infer().input(pixels), Gates::Whole, &mut |step| {
-            let (id, tape) = (step.id, step.tape.clone());
-            let v = step.run()?;
-            match trace.coding(id).filter(|_| id == only) {
-                Some(Coding::Values(grid)) => v.round_to(*grid),
-                Some(c) => Ok(tape.input(c.round(&v.tensor()?))),
-                None => Ok(v),
-            }
-        })?[0]
-            .tensor()
-    };
-    let base = run(usize::MAX)?;
-    let mut all = vec![];
-    for (id, r) in float.reads().into_iter().enumerate() {
-        if r == 0 || (knob("SWEEP", 0.0) > 1.0 && !matches!(float.graph[id].op, crate::graph::Op::Conv(_))) || matches!(trace.coding(id), None | Some(Coding::Bias(_))) {
-            continue;
-        }
-        let o = run(id)?;
-        let d: Vec<f32> = o.as_slice().iter().zip(base.as_slice()).map(|(a, b)| a - b).collect();
-        let k = base.shape()[1];
-        let m: Vec<f32> = (0..k).map(|c| d.iter().skip(c).step_by(k).sum::<f32>() / 48.0).collect();
-        let v =
-            d.iter().enumerate().map(|(i, x)| (x - m[i % k]).powi(2)).sum::<f32>() / d.len() as f32;
-        let est = trace
-            .coding(id)
-            .and_then(Coding::grid)
-            .map_or(0.0, |g| tensors[id].noise(g) / 24.0 / k as f32);
-        let mut h = tensors[id].high.clone();
-        h.sort_by(f32::total_cmp);
-        let q: Vec<_> = [0, 1, 5, 9]
-            .iter()
-            .filter_map(|i| h.get(h.len() * i / 10))
-            .chain(h.last())
-            .map(|x| format!("{x:.2}"))
-            .collect();
-        all.push((
-            v,
-            format!(
-                "sweep {id} {} {:?} var {v:.4} mean {:.4} est {est:.4} {} low {:.2}",
-                trace.graph[id].title(),
-                trace.graph[id].shape,
-                m.iter().map(|x| x * x).sum::<f32>() / k as f32,
-                q.join(" "),
-                tensors[id].low.iter().copied().fold(0.0, f32::min)
-            ),
-        ));
-    }
-    all.sort_by(|a, b| b.0.total_cmp(&a.0));
-    eprintln!("sweep total {}", all.iter().map(|x| x.0).sum::<f32>());
-    all.iter().take(22).for_each(|x| eprintln!("{}", x.1));
     Ok(())
 }

@@ -5,7 +5,7 @@ use crate::export::{Coding, Gates, Step, Trace};
 use crate::graph::Op;
 use crate::{Runtime, Tensor, Var};
 
-use super::gates::gate_filters;
+use super::gates::Gated;
 
 /// Runs a step, and rounds its value if that is stored. Constants must be [rounded](round_constants).
 pub fn rounded_step(trace: &Trace, mut step: Step) -> Result<Var> {
@@ -35,9 +35,9 @@ pub fn round_constants(trace: &mut Trace) {
     }
 }
 
-/// The convolutions that came with the model. The filter of a gate is exact, and stays as it is.
+/// The convolutions that came with the model.
 pub fn layers(trace: &Trace) -> Vec<usize> {
-    let gates = gate_filters(trace);
+    let gates = Gated::filters_in(trace);
     let mut ops = trace.ops();
     ops.retain(|id| {
         matches!(trace.graph[*id].op, Op::Conv(_) | Op::GroupedConv { .. }) && !gates.contains(id)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ndarray::Array1;
 
-use super::knob;
+use super::filter_scales::FEW_WEIGHTS;
 use super::sample::{Sample, pixels_of};
 use super::simulation::{layers, round_constants, rounded_step};
 use crate::data::{Augmentation, Dataset};
@@ -18,6 +18,8 @@ use crate::nn::{Model, Module, Visitor};
 use crate::train::{Event, Examples, Measures, Scores, Settings, Task, Trainer};
 use crate::{Init, Parameter, Role, Tensor, Var};
 
+/// In steps of a weight, or of a bias's output.
+const RATE: f32 = 0.003;
 const WHOLE_NUMBERS: Grid = Grid { scale: 1.0, zero_point: 0 };
 
 /// A trace whose weights are parameters. They count in steps, so that one rate suits every channel.
@@ -43,6 +45,9 @@ impl<'a> Student<'a> {
                 let parameter = Parameter::new(&shape, Role::Bias, Init::Constant(0.0));
                 parameter
                     .set(units.scaled(&values, |value, unit| value / unit).reshaped(&shape))?;
+                // One step more or less would undo the choice of a small filter's scale.
+                let is_small = matches!(units, Coding::Filter(_)) && shape[0] <= FEW_WEIGHTS;
+                parameter.set_frozen(is_small);
                 weights.insert(id, (parameter, units));
             }
         }
@@ -59,14 +64,10 @@ impl<'a> Student<'a> {
         observer: &mut dyn FnMut(Event),
     ) -> Result<f32> {
         let settings = Settings {
-            epochs: knob("EPOCHS", 1.0) as usize,
-            batch: knob("BATCH", 16.0) as usize,
-            learning_rate: knob("LR", 0.003),
-            augmentation: Augmentation {
-                flip: true,
-                zoom: knob("ZOOM", 1.0) > 0.0,
-                ..Augmentation::default()
-            },
+            epochs: 1,
+            batch: 8,
+            learning_rate: RATE,
+            augmentation: Augmentation { flip: true, ..Augmentation::default() },
             time_budget,
             seed,
             ..Settings::default()
@@ -82,12 +83,6 @@ impl<'a> Student<'a> {
                 _ => {}
             },
         )?;
-        if knob("LOG", 0.0) > 0.0 {
-            eprintln!(
-                "qat {before} -> {:?}",
-                outcome.history.iter().map(|it| it.val_loss).collect::<Vec<_>>()
-            );
-        }
         Ok(outcome.validation.loss / before)
     }
 

@@ -80,13 +80,15 @@ impl Tape {
         self.0.graph.borrow().clone()
     }
 
-    /// Gives the nodes that `record` adds the names of the one that they stand for.
-    pub(crate) fn standing_for<T>(&self, original: &graph::Node, record: impl FnOnce() -> T) -> T {
+    /// Shows `name` each node that `record` adds to the graph.
+    pub(crate) fn naming<T>(
+        &self,
+        record: impl FnOnce() -> T,
+        name: impl Fn(&mut graph::Node),
+    ) -> T {
         let first = self.0.graph.borrow().nodes.len();
         let result = record();
-        for node in &mut self.0.graph.borrow_mut().nodes[first..] {
-            (node.layer, node.name) = (original.layer.clone(), original.name);
-        }
+        self.0.graph.borrow_mut().nodes[first..].iter_mut().for_each(name);
         result
     }
 

@@ -7,6 +7,8 @@ use crate::nn::Module;
 
 /// How much faster than pretrained layers a classifier learns, when no stage of its own fits it.
 pub(super) const CLASSIFIER_RATE: f32 = 10.0;
+/// How much faster than a whole network one that is cut learns.
+const CUT_RATE: f32 = 4.0;
 /// The root mean square of the filters for which [`Settings::fine_tuning`] has its rate.
 const SMALL_WEIGHTS: f32 = 0.04;
 
@@ -104,6 +106,13 @@ pub(super) fn for_job(data: &dyn Dataset, freeze: Option<&Freeze>, weight_scale:
             Settings { epochs: 2 * trial.epochs, trial: Some(trial), learning_rate, ..tuning }
         }
     }
+}
+
+/// The same for a network that is cut, whose early blocks must learn what the later ones did.
+pub(super) fn for_cut_network(recipe: Settings) -> Settings {
+    let Some(trial) = recipe.trial else { return recipe };
+    let (learning_rate, augmentation) = (CUT_RATE * recipe.learning_rate, trial.later_augmentation);
+    Settings { learning_rate, augmentation, trial: None, ..recipe }
 }
 
 /// `settings`, without what the trial of their `recipe` would do against a choice of the caller's.

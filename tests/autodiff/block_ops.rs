@@ -309,12 +309,16 @@ fn an_empty_batch_passes_through() -> Result<()> {
 fn fake_quantize_rounds_passes_gradients_in_range_and_fuses() -> Result<()> {
     let values = Vec::from_iter((0..2 * 9 * 7 * 19).map(|at| (at % 401) as f32 * 0.0173 - 2.0003));
     let rounded = |x: f32| (x / 0.01).round().clamp(-55.0, 200.0) * 0.01;
-    let identity = mobigrad::ndarray::Array2::<f32>::eye(19).into_shape_with_order([1, 1, 19, 19]).unwrap();
+    let identity =
+        mobigrad::ndarray::Array2::<f32>::eye(19).into_shape_with_order([1, 1, 19, 19]).unwrap();
     for simd in Simd::available() {
         for (runtime, fuses) in [(Runtime::new(0), true), (Runtime::new(0).unfused(), false)] {
             let runtime = runtime.simd(simd);
             for tape in [runtime.infer(), runtime.train()] {
-                let (x, filter) = (tape.variable(mobigrad::Tensor::new(&[2, 9, 7, 19], values.clone())?)?, tape.input(identity.clone()));
+                let (x, filter) = (
+                    tape.variable(mobigrad::Tensor::new(&[2, 9, 7, 19], values.clone())?)?,
+                    tape.input(identity.clone()),
+                );
                 let copy = |x: Var| x.conv2d(&filter, None, Window::new(1));
                 let y = copy(copy(x.clone())?.fake_quantize(-0.55, 2.0)?)?;
                 for (got, &x) in y.tensor()?.as_slice().iter().zip(&values) {
@@ -322,12 +326,20 @@ fn fake_quantize_rounds_passes_gradients_in_range_and_fuses() -> Result<()> {
                     assert!(is_tie || (got - rounded(x)).abs() < 1e-5, "{x} gave {got}");
                 }
                 if tape.mode() == mobigrad::Mode::Train {
-                    let expected = values.iter().map(|&x| f32::from(u8::from(-0.555 < x && x < 2.005)));
-                    assert_eq!(y.sum()?.backward()?.of(&x).unwrap().as_slice(), Vec::from_iter(expected));
+                    let expected =
+                        values.iter().map(|&x| f32::from(u8::from(-0.555 < x && x < 2.005)));
+                    assert_eq!(
+                        y.sum()?.backward()?.of(&x).unwrap().as_slice(),
+                        Vec::from_iter(expected)
+                    );
                 }
                 let ledger = runtime.take_ledger();
-                let is_sweep = |name: String| name.contains("fake_quantize") && !name.contains("conv2d");
-                assert!(!fuses || !ledger.launches().iter().any(|it| it.bytes > 0 && is_sweep(it.name())));
+                let is_sweep =
+                    |name: String| name.contains("fake_quantize") && !name.contains("conv2d");
+                assert!(
+                    !fuses
+                        || !ledger.launches().iter().any(|it| it.bytes > 0 && is_sweep(it.name()))
+                );
             }
         }
     }

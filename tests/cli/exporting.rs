@@ -23,7 +23,9 @@ fn int8_is_scored_beside_eval_and_cost_foresees_its_needs() {
     let cost = workspace.json("cost --model run/model.safetensors --gflops 1 --gbps 1");
     for (kind, exported) in [("float", float), ("int8", exported)] {
         assert_eq!(cost[kind]["peak_activation_bytes"], exported["peak_activation_bytes"]);
-        assert!((number(&cost[kind]["file_bytes"]) - number(&exported["file_bytes"])).abs() < 200.0);
+        assert!(
+            (number(&cost[kind]["file_bytes"]) - number(&exported["file_bytes"])).abs() < 200.0
+        );
     }
 }
 
@@ -34,7 +36,8 @@ fn it_needs_no_labels() {
     assert!(flat["int8_accuracy"].is_null() && flat["agreement"].is_number());
     assert_eq!((&flat["images"], &flat["split"]), (&2.into(), &"held-out".into()));
 
-    std::fs::rename(workspace.path("photos/train/sky"), workspace.path("photos/train/sea")).unwrap();
+    std::fs::rename(workspace.path("photos/train/sky"), workspace.path("photos/train/sea"))
+        .unwrap();
     let [out, notes] = workspace.run(&format!("{INT8} photos/train"), 0);
     assert!(!out.contains("int8 accuracy") && notes.contains("no class \"sea\""), "{out}{notes}");
 }
@@ -56,6 +59,9 @@ fn mistakes_are_named_before_any_work() {
     assert!(fail("--tflite no/m.tflite --int8 --data nowhere").contains("no/m.tflite"));
     assert!(fail("--tflite m.tflite --int8 --data nowhere").contains("nowhere"));
     assert!(fail("--tflite m --onnx m").contains("two formats"));
-    assert!(workspace.run("export run/model.safetensors --tflite m.tflite --int8", 2)[1].contains("--data"));
+    assert!(
+        workspace.run("export run/model.safetensors --tflite m.tflite --int8", 2)[1]
+            .contains("--data")
+    );
     assert!(!workspace.path("m.tflite").exists());
 }

@@ -10,7 +10,8 @@ use crate::export::Function;
 use crate::{assert_fails, small};
 
 fn two_layers() -> Result<(Sequential, Description)> {
-    let model = Sequential::new().then(Conv2d::new(3, 20, 1)).then(Conv2d::new(20, 7, 1)).then(Flatten);
+    let model =
+        Sequential::new().then(Conv2d::new(3, 20, 1)).then(Conv2d::new(20, 7, 1)).then(Flatten);
     Runtime::new(0).initialize(&model)?;
     Ok((model, Description::hand_written(Vec::new(), Preprocessing::plain([6, 5], 3))))
 }
@@ -57,7 +58,11 @@ fn the_c_array_has_the_model_its_ops_and_labels_that_stay_text() -> Result<()> {
     let (tflite, path) = (Tflite::new(&network, &description)?, folder.path().join("2 leaves.h"));
     tflite.save_c_array(&path)?;
     let source = std::fs::read_to_string(path).unwrap();
-    for part in ["MODEL_2_LEAVES_ARENA_BYTES", "(resolver).AddHardSwish();", r#""\075\042class\042\0120 \303\251","#] {
+    for part in [
+        "MODEL_2_LEAVES_ARENA_BYTES",
+        "(resolver).AddHardSwish();",
+        r#""\075\042class\042\0120 \303\251","#,
+    ] {
         assert!(source.contains(part), "{part}");
     }
     let numbers = source.rsplit('{').next().unwrap().split(',');
@@ -71,7 +76,10 @@ fn what_it_cannot_hold_is_refused_by_name() -> Result<()> {
     let description = Description::hand_written(Vec::new(), Preprocessing::plain([2, 2], 1));
     let export = |function| Tflite::new(&Function(function), &description);
     assert_fails(export(|x| &x * x.clone().mean_squared_error(&x)?), &["mean_squared_error"]);
-    assert_fails(export(|x| x.clone().reshape(&[x.shape()[0], 1, 1, 1, 1, 1])), &["reshape", "5 axes"]);
+    assert_fails(
+        export(|x| x.clone().reshape(&[x.shape()[0], 1, 1, 1, 1, 1])),
+        &["reshape", "5 axes"],
+    );
     assert_fails(export(|x| x.slice(0, 1..2)), &["slice", "a batch of 1"]);
 
     let (gelu, folder) = (Tflite::new(&Gelu, &description)?, tempfile::tempdir().unwrap());

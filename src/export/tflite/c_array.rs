@@ -11,7 +11,8 @@ const BYTES_IN_LINE: usize = 20;
 pub fn source(subgraph: &Subgraph, model: &[u8], classes: &[String], stem: &str) -> Result<String> {
     for Operator { code, output, .. } in &subgraph.operators {
         let Value { name, kind, .. } = &subgraph.values[*output];
-        let is_lacking = *code == Code::GELU || (*kind == Type::Int8 && FLOAT_ONLY.contains(&code.name));
+        let is_lacking =
+            *code == Code::GELU || (*kind == Type::Int8 && FLOAT_ONLY.contains(&code.name));
         let kind = if *kind == Type::Int8 { "int8" } else { "float" };
         ensure!(!is_lacking, "TFLite Micro has no {kind} {}, which {name} needs", code.name);
     }

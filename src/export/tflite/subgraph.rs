@@ -90,20 +90,29 @@ impl Subgraph {
     }
 
     fn tensors(&self, file: &mut Tables, first_buffer: usize) -> Field {
-        // A zero point takes 8 bytes, so tensors share their lists.
-        let (mut zero_points, mut buffers) = (HashMap::new(), first_buffer..);
+        // A zero point takes 8 bytes, so tensors share their lists, and their shapes too.
+        let (mut zero_points, mut shapes, mut buffers) =
+            (HashMap::new(), HashMap::new(), first_buffer..);
         let tensor = |value: &Value| {
             let quantization = value.coding.as_ref().map_or(Unset, |coding| {
                 let key @ (zero_point, count) = (coding.zero_point(), coding.scales().len());
                 let zeros = *zero_points
                     .entry(key)
                     .or_insert_with(|| file.numbers(&vec![i64::from(zero_point); count]));
+                let axis = if value.scaled_axis > 0 && count > 1 {
+                    value.scaled_axis.into()
+                } else {
+                    Unset
+                };
                 let scales = file.numbers(coding.scales());
-                file.table(&[Unset, Unset, scales, zeros, Unset, Unset, value.scaled_axis.into()])
+                file.table(&[Unset, Unset, scales, zeros, Unset, Unset, axis])
             });
-            let buffer =
-                value.data.as_ref().and_then(|_| buffers.next()).map_or(Unset, Field::from);
-            let (shape, name) = (file.ints(&value.shape), file.text(&value.name));
+            let (buffer, name) = match value.data {
+                Some(_) => (buffers.next().map_or(Unset, Field::from), Unset),
+                None => (Unset, file.text(&value.name)),
+            };
+            let shape =
+                *shapes.entry(value.shape.clone()).or_insert_with(|| file.ints(&value.shape));
             file.table(&[shape, Byte(value.kind as u8), buffer, name, quantization])
         };
         let tensors: Vec<_> = self.values.iter().map(tensor).collect();

@@ -129,8 +129,10 @@ impl Job {
 
         let freeze = setup.start.as_ref().map(|_| &self.freeze);
         let weight_scale = ranks.of_first(recipe::weight_scale(&network).into())? as f32;
-        let recipe =
-            setup.recipe.get_or_insert_with(|| recipe::for_job(&data.train, freeze, weight_scale));
+        let recipe = setup.recipe.get_or_insert_with(|| {
+            let whole = recipe::for_job(&data.train, freeze, weight_scale);
+            if self.cut_after.is_some() { recipe::for_cut_network(whole) } else { whole }
+        });
         let settings = adjust(Settings { seed: self.loading.seed, ..recipe.clone() });
         let settings = recipe::respecting_changes(settings, recipe);
         let learning_rate = Some(CLASSIFIER_RATE * settings.learning_rate);
