@@ -23,8 +23,8 @@
 //! # Ok::<(), mobigrad::Error>(())
 //! ```
 //!
-//! [`train::Trainer`] is the whole loop, [`model`] has the MobileNets and their pretrained weights,
-//! and [`kernels`] runs the convolutions on plain arrays.
+//! [`train::Trainer`] is the whole loop, [`model`] has the MobileNets with their pretrained
+//! weights and export, and [`kernels`] runs the convolutions on plain arrays.
 
 pub mod bench;
 mod budget;

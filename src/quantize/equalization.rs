@@ -13,6 +13,8 @@ const MOST_OPENING: f32 = 32.0;
 const SIGMOID_WORK: f32 = 0.1;
 /// Such a filter must save this share of the noise that equalising everything leaves.
 const LEAST_SAVING: f32 = 0.005;
+/// One that saves this much is kept whatever it costs.
+const VITAL_SAVING: f32 = 10.0;
 /// A channel counts as having at least this share of the median one's range.
 const LEAST_SHARE: f32 = 1.0 / 32.0;
 
@@ -108,7 +110,8 @@ fn choose_gates(trace: &mut Trace, tensors: &[Channels]) {
     let all_work: usize = stored.filter(|id| !is_added(id)).map(|id| trace.graph[id].len()).sum();
     let mut allowed = SIGMOID_WORK * all_work as f32;
     gates.retain(|it| {
-        let stays = saving(it) > LEAST_SAVING * left && work(it) <= allowed;
+        let stays =
+            saving(it) > if work(it) <= allowed { LEAST_SAVING } else { VITAL_SAVING } * left;
         allowed -= if stays { work(it) } else { 0.0 };
         !stays
     });

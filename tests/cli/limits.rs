@@ -91,7 +91,7 @@ fn exceed(row: &str, workspace: &Workspace) -> (String, &'static str) {
             (fail("predict large photos"), "at most 100000000 bytes")
         }
         "A download from the hub" => (download(workspace, (4 << 30) + 1), "4 GiB"),
-        "An ONNX file" => {
+        "An exported file" => {
             let architecture = Architecture::open("mobilenetv2_100").unwrap().with_classes(420_000);
             let description = Description::new(&architecture, vec![String::new(); 420_000]);
             let path = workspace.path("large.onnx");

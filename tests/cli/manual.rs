@@ -73,7 +73,8 @@ fn readers_folder() -> Workspace {
 
 /// `words`, which start with `mobigrad`, with the flags that make them quick.
 fn scaled_down(mut words: Vec<String>, help: &str) -> Vec<String> {
-    let takes = |flag: &str| help.contains(&format!("  {flag} "));
+    let is_float_export = words[1] == "export" && !words.iter().any(|word| word == "--int8");
+    let takes = |flag: &str| help.contains(&format!("  {flag} ")) && !is_float_export;
     let mut added = Vec::new();
     for (flag, value) in SCALED_DOWN.into_iter().filter(|(flag, _)| takes(flag)) {
         if let Some(at) = words.iter().position(|word| word == flag) {

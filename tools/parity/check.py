@@ -176,7 +176,7 @@ def saving(folder: Path) -> Iterator[Finding]:
 
 
 def export(folder: Path) -> Iterator[Finding]:
-    """Each interpreter gives our logits within 1e-4 of their range, and in int8 about our rounded ones."""
+    """Each runtime gives our logits within 1e-4 of their range, and in int8 about ours."""
     shapes = {"mobilenet_mini": (1, 28, 28), "every_op": (2, 12, 10), "custom_blocks": (2, 12, 10)}
     for name in [*MODELS, *shapes]:
         images = pictures(8, *shapes.get(name, (3, 96, 72)))
@@ -205,7 +205,7 @@ def on_devices(
 
 
 def ops(folder: Path) -> Iterator[Finding]:
-    """Each single op gives PyTorch's values, here and in ONNX Runtime, within 1e-5 of their size."""
+    """Each single op gives PyTorch's values within 1e-5 of their size, and runs on devices."""
     images = 2 * torch.randn(5, 12, 6, 10)
     ours = driver.run("ops", "", folder, images)
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
@@ -227,7 +227,7 @@ def ops(folder: Path) -> Iterator[Finding]:
 
 
 def feeding(folder: Path) -> Iterator[Finding]:
-    """With the manual's `pixels`, ONNX Runtime and LiteRT give the probabilities that `predict` does."""
+    """With the manual's `pixels`, the runtimes give the probabilities that `predict` does."""
     binary = os.environ["PARITY_BINARY"]
     kinds: dict[str, Callable[[NDArray[np.float32]], Image.Image]] = {
         "photos": lambda x: Image.fromarray((255 * x[..., :3]).astype(np.uint8)),

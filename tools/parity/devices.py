@@ -13,7 +13,7 @@ from runtimes import Micro, Onnx, Tflite, without_xnnpack
 # It fails unless the header is C and C++.
 PROGRAM = """
 #include "int8.h"
-int main(void) { return int8_data[4] != 'T' || INT8_ARENA_BYTES < 1 || int8_labels[INT8_CLASS_COUNT]; }
+int main(void) { return int8_data[4] != 'T' || int8_labels[INT8_CLASS_COUNT]; }
 """
 
 

@@ -2,8 +2,8 @@
 
 python tools/parity/int8.py run/model.safetensors photos/ [--micro] [--peer]
 
-The data is split class folders, or a table with the columns path, label and split. It prints a line of
-JSON. MOBIGRAD names the binary.
+The data is split class folders, or a table with the columns path, label and split. It prints a line
+of JSON, with each accuracy and agreement in percent. MOBIGRAD names the binary.
 """
 
 import argparse

@@ -12,7 +12,7 @@ Examples:
   mobigrad cost --model mobilenetv2_100 --size 160 --batch 64
   mobigrad cost --model my-net.toml --gflops 50 --gbps 8 --json";
 
-/// Counts a model's arithmetic and predicts a training step's time and memory, without training.
+/// Counts a model's arithmetic and predicts a training step's time and memory, and a device's needs.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {

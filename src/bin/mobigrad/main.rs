@@ -27,7 +27,7 @@ Examples:
   mobigrad train --data photos/ --model mobilenetv2_100 --pretrained --out run/
   mobigrad eval run/model.safetensors --data more-photos/
   mobigrad predict run/model.safetensors new.jpg a-folder/
-  mobigrad export run/model.safetensors --onnx model.onnx";
+  mobigrad export run/model.safetensors --tflite model.tflite --int8 --data photos/";
 
 /// Trains MobileNet-class networks on an ordinary CPU.
 #[derive(Parser)]
