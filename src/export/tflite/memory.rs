@@ -15,7 +15,6 @@ const TENSOR_BYTES: usize = 32;
 const OP_BYTES: usize = 256;
 const CHANNEL_BYTES: usize = 12;
 
-#[derive(Clone)]
 struct Buffer {
     bytes: usize,
     /// The ops during which it is in use.
@@ -25,10 +24,11 @@ struct Buffer {
 impl Subgraph {
     /// The most bytes of activations that are in use at once.
     pub fn peak_activation_bytes(&self) -> usize {
-        let buffers = self.activations();
-        let in_use =
-            |op| buffers.iter().filter(|it| it.life.contains(&op)).map(|it| it.bytes).sum();
-        (0..self.operators.len()).map(in_use).max().unwrap_or(0)
+        let mut in_use = vec![0; self.operators.len()];
+        for Buffer { bytes, life } in self.activations() {
+            in_use[life].iter_mut().for_each(|total| *total += bytes);
+        }
+        in_use.into_iter().max().unwrap_or(0)
     }
 
     /// An arena in which TFLite Micro can run it.
@@ -80,21 +80,17 @@ fn packed_bytes(mut buffers: Vec<Buffer>) -> usize {
     // Among equals, the one that comes last in the file is first.
     buffers.reverse();
     buffers.sort_by_key(|buffer| Reverse(buffer.bytes));
-    let mut placed: Vec<(Range<usize>, Range<usize>)> = Vec::new();
+    // For each op, the start and end of each buffer that is in use.
+    let mut taken = vec![Vec::new(); buffers.iter().map(|it| it.life.end).max().unwrap_or(0)];
     for Buffer { bytes, life } in buffers {
-        let mut start = 0;
-        for (place, _) in
-            placed.iter().filter(|(_, other)| other.start < life.end && life.start < other.end)
-        {
-            if place.start >= start + bytes {
-                break;
+        let (mut others, mut start): (Vec<[usize; 2]>, _) = (taken[life.clone()].concat(), 0);
+        others.sort_unstable();
+        for [first, end] in others {
+            if first < start + bytes {
+                start = start.max(end);
             }
-            start = start.max(place.end);
         }
-        placed.insert(
-            placed.partition_point(|(place, _)| place.start <= start),
-            (start..start + bytes, life),
-        );
+        taken[life].iter_mut().for_each(|places| places.push([start, start + bytes]));
     }
-    placed.iter().map(|(place, _)| place.end).max().unwrap_or(0)
+    taken.into_iter().flatten().map(|[_, end]| end).max().unwrap_or(0)
 }
