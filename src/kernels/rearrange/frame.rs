@@ -7,6 +7,9 @@ use crate::kernels::columns::{self, Columns};
 use crate::kernels::parallel;
 use crate::kernels::simd::{LINE, Simd, Vector, map_rows, update_rows, vectorized};
 
+/// From this many floats on, the system's copy is the fastest.
+const LONG_ROW: usize = 64 * LINE;
+
 #[derive(Clone, Copy)]
 struct Axis {
     from: usize,
@@ -77,7 +80,7 @@ impl Frame {
         }
         let taken = row.source(0).zip(row.source(row.to - 1)).filter(|_| only_rows_change);
         if let Some((first, last)) =
-            taken.filter(|_| writing == Writing::Replace && outer[0].to > 1)
+            taken.filter(|_| writing == Writing::Replace && row.to < LONG_ROW)
         {
             return columns::join(
                 simd,
@@ -124,7 +127,7 @@ fn write_row<V: Vector>(v: V, from: &[f32], begin: usize, writing: Writing, to: 
             |[x], [sum]| [sum + x],
         );
     }
-    if from.len() >= 64 * LINE {
+    if from.len() >= LONG_ROW {
         before.fill(0.0);
         middle.copy_from_slice(from);
         return after.fill(0.0);
