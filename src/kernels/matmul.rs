@@ -118,9 +118,9 @@ fn multiply_small(simd: Simd, left: Strided, right: &[f32], columns: usize, to: 
     let (rows, depth, [down, across]) = (to.len() / columns, right.len() / columns, left.strides);
     assert!(rows * depth == 0 || (rows - 1) * down + (depth - 1) * across < left.values.len());
     let (left, right, to) = (left.values.as_ptr(), right.as_ptr(), to.as_mut_ptr());
-    // SAFETY: the rows and lanes are in `right` and `to`, and the last element of `left` is checked.
     vectorized!(simd, |v| for block in pieces(0..rows, ROWS) {
         let starts: [_; ROWS] = std::array::from_fn(|row| (block.start + row).min(rows - 1) * down);
+        // SAFETY: the rows and lanes are in `right` and `to`, and `left`'s last element is checked.
         each_vector!(v, 0..columns, |column, lanes| unsafe {
             let mut sums = [v.zero(); ROWS];
             for step in 0..depth {

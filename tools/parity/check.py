@@ -181,7 +181,7 @@ def export(folder: Path) -> Iterator[Finding]:
     for name in [*MODELS, *shapes]:
         images = pictures(8, *shapes.get(name, (3, 96, 72)))
         ours = saved_by_us(name, folder, images)
-        for model in [Onnx(folder / "model.onnx"), Tflite(folder / "int8.tflite")]:
+        for model in (Onnx(folder / "model.onnx"), Tflite(folder / "int8.tflite")):
             assert model.labels == ours["classes"]
             assert model.preprocessing["size"] == list(images.shape[2:])
         if name == "every_op":

@@ -1,14 +1,14 @@
 """Runs the files that the driver exported in each real interpreter."""
 
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import torch
-from runtimes import Micro, Onnx, Tflite, without_xnnpack
+from runtimes import Floats, Micro, Onnx, Tflite, without_xnnpack
 
 # It fails unless the header is C and C++.
 PROGRAM = """
@@ -27,7 +27,8 @@ def interpreters(path: Path) -> Iterator[tuple[str, Tflite]]:
 def errors(folder: Path, images: torch.Tensor, ours: dict[str, Any]) -> dict[str, dict[str, float]]:
     """For float the worst error, and for int8 the mean one, as shares of the outputs' range."""
     pixels, found = images.permute(0, 2, 3, 1).numpy(), {}
-    for stem, key, measure in [("model", "logits", np.max), ("int8", "int8", np.mean)]:
+    measures: dict[str, Callable[[Floats], Any]] = {"logits": np.max, "int8": np.mean}
+    for stem, (key, measure) in zip(["model", "int8"], measures.items(), strict=True):
         outputs = {
             name: np.stack([model.outputs(image[None])[0] for image in pixels])
             for name, model in interpreters(folder / f"{stem}.tflite")

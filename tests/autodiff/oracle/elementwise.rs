@@ -66,9 +66,9 @@ impl Expr<'_> {
 
     pub fn binary(self, op: Binary, other: Self) -> Self {
         (&*self.value() - &*other.value()).for_each(|&gap| self.graph.approach(gap));
-        let (on_tape, sign): (fn(Var, &Var) -> Result<Var>, f64) = match op {
-            Binary::Minimum => (Var::minimum, -1.0),
-            Binary::Maximum => (Var::maximum, 1.0),
+        let (on_tape, sign) = match op {
+            Binary::Minimum => (Var::minimum as fn(Var, &Var) -> Result<Var>, -1.0),
+            Binary::Maximum => (Var::maximum as _, 1.0),
         };
         let first_share = move |x: &[&Values]| {
             (x[0] - x[1]).mapv(|gap| if gap == 0.0 { 0.5 } else { step(sign * gap > 0.0) })
