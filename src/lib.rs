@@ -51,6 +51,7 @@ mod text;
 pub mod train;
 
 pub use error::{Cause, Error, ErrorKind, Result};
+pub use kernels::Precision;
 pub use ndarray;
 pub use parameter::{Init, Parameter, Role};
 pub use ranks::Ranks;

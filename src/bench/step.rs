@@ -49,7 +49,22 @@ impl<'a> Step<'a> {
         Self::new(runtime, model, input, true)
     }
 
-    /// The same for an inference step.
+    /// Gives `work` a training step, and then the model its weights back.
+    pub(crate) fn borrowing<T>(
+        runtime: &'a Runtime,
+        model: &'a dyn Layer,
+        input: [usize; 4],
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let parameters = model.parameters();
+        let values = parameters.iter().map(|parameter| parameter.value());
+        let values = values.collect::<Result<Vec<_>>>()?;
+        let result = work(&mut Self::training(runtime, model, input)?);
+        parameters.iter().zip(values).try_for_each(|(parameter, value)| parameter.set(value))?;
+        result
+    }
+
+    /// As [`Self::training`], for an inference step.
     pub fn inference(
         runtime: &'a Runtime,
         model: &'a dyn Layer,

@@ -1,4 +1,5 @@
 use std::ops::Range;
+use std::sync::Mutex;
 
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -11,7 +12,7 @@ use crate::error::{Result, ensure, invalid};
 use crate::kernels::memory::{Buffer, Pool};
 use crate::kernels::parallel;
 use crate::tape::mix_seed;
-use crate::{Ranks, Tensor};
+use crate::{Ranks, Tensor, lock};
 
 /// Some inputs of a data set, with their labels.
 #[derive(Clone, Debug)]
@@ -102,6 +103,10 @@ impl<'a> Batches<'a> {
         self.resized = size;
     }
 
+    pub(crate) fn resized(&self) -> Option<[usize; 2]> {
+        self.resized
+    }
+
     /// Stops after `inputs` inputs.
     pub fn limited(mut self, inputs: usize) -> Self {
         self.order.truncate(inputs);
@@ -125,7 +130,7 @@ impl<'a> Batches<'a> {
 
     /// Batch number `index`.
     pub fn get(&self, index: usize) -> Result<Batch> {
-        self.gather(self.places(index)?)
+        self.gather(self.places(index)?, || ())
     }
 
     /// The places in [`Self::order`] of batch number `index`.
@@ -139,18 +144,29 @@ impl<'a> Batches<'a> {
     /// This rank's part of batch number `index`, if it gets one, after the place in [`Self::order`]
     /// at which it starts. The parts of all ranks make up what [`Self::get`] gives.
     pub(crate) fn share(&self, index: usize, ranks: Ranks) -> Result<Option<(usize, Batch)>> {
+        self.share_behind(index, ranks, || ())
+    }
+
+    /// The same, made by the threads that `first` leaves idle. If there is nothing to make, `first` is
+    /// not called.
+    pub(crate) fn share_behind(
+        &self,
+        index: usize,
+        ranks: Ranks,
+        first: impl FnOnce(),
+    ) -> Result<Option<(usize, Batch)>> {
         let whole = self.places(index)?;
         // Mixing pairs neighbours, and a pair must stay on one rank.
         let part = ranks.share(whole.len(), if self.mixes() { 2 } else { 1 });
         let (start, end) = (whole.start + part.start, whole.start + part.end);
-        (start < end).then(|| Ok((start, self.gather(start..end)?))).transpose()
+        (start < end).then(|| Ok((start, self.gather(start..end, first)?))).transpose()
     }
 
     fn mixes(&self) -> bool {
         self.augmentation.mixup || self.augmentation.cutmix
     }
 
-    fn gather(&self, places: Range<usize>) -> Result<Batch> {
+    fn gather(&self, places: Range<usize>, first: impl FnOnce()) -> Result<Batch> {
         let members = &self.order[places];
         let each =
             if self.resized.is_some() { self.image_shape()?.into() } else { self.data.shape() };
@@ -160,14 +176,14 @@ impl<'a> Batches<'a> {
 
         let mut images = Tensor::from_pool(&self.pool, &shape)?;
         let len = images.len() / members.len();
-        let mut slots: Vec<_> =
-            images.as_mut_slice().chunks_exact_mut(len).map(|to| (to, Ok(()))).collect();
-        parallel::for_each_part(&mut slots, 1, members.len().min(64), |range, slots| {
-            for (&member, (to, result)) in members[range].iter().zip(slots) {
-                *result = self.read(member, to);
-            }
-        });
-        slots.into_iter().try_for_each(|(_, result)| result)?;
+        let slots = images.as_mut_slice().chunks_exact_mut(len).map(|to| Mutex::new((to, Ok(()))));
+        let slots: Vec<_> = slots.collect();
+        let read = |place: usize| {
+            let (to, result) = &mut *lock(&slots[place]);
+            *result = self.read(members[place], to);
+        };
+        parallel::for_each_behind(members.len(), &read, first);
+        slots.into_iter().try_for_each(|slot| lock(&slot).1.clone())?;
 
         let targets = self.mixes().then(|| self.mix(&mut images, members)).transpose()?;
         Ok(Batch { images, labels, targets })

@@ -20,17 +20,20 @@ pub(crate) fn shape_for(shape: &[usize], factors: &[usize]) -> Option<Vec<usize>
 pub(crate) fn multiply(call: Call) -> Result<Var> {
     let (tape, site, input, gate) =
         (call.tape(), &call.site, call.inputs[0].lazy()?, call.input(1)?);
-    let ungated = if input.gate.is_some() { input.evaluate(tape, site)?.into() } else { input };
+    let ungated = if input.gate.is_some() { input.settled(tape, site)?.into() } else { input };
     let (mut value, len) = (Value { gate: Some(gate.clone()), ..ungated.clone() }, site.len());
     if tape.fuses() {
         tape.count(site, call.cost(cost::elementwise(len, 1, 0)))?;
     } else {
-        let cost = call.cost(cost::elementwise(len, 1, 2));
-        value = write_out(tape, site, cost, || value.source())?.into();
+        let cost = call.cost(cost::elementwise(len, 1, 2)).sparing(value.saved());
+        value = write_out(tape, (site, value.precision()), cost, || value.source())?.into();
     }
     call.record_lazy(value.into(), None, move |back| {
-        let (site, plain) = (back.site, Gradient::from(back.output_gradient()?));
-        back.compute(1, cost::elementwise(len, 2, 2), |simd, to| {
+        let site = back.site;
+        let plain = Gradient::from(back.lazy_gradient().settled(back.tape, site)?);
+        let mut cost = cost::elementwise(len, 2, 2);
+        cost.bytes -= (plain.saved() + ungated.saved()) as u64;
+        back.compute(1, cost, |simd, to| {
             let products = Operands::joined(plain.source(site), Join::Multiply, ungated.source());
             image_sums(simd, products, 1.0, to);
         })?;

@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
+use super::Stored;
 use super::value::{apply, per_image};
 use crate::error::Result;
 use crate::kernels::elementwise::transfer;
 use crate::kernels::fusion::{AffineActivation, Epilogue, Sink, Source, Sums};
-use crate::kernels::{Activation, Simd};
+use crate::kernels::{Activation, Precision, Simd};
 use crate::tape::{Backward, Contents, LaunchCost, Lazy, Pass, Site};
 use crate::{Tape, Tensor, cost};
 
@@ -14,12 +15,12 @@ use crate::{Tape, Tensor, cost};
 /// gradient takes it back through this as it stores, and sums what a batch norm needs.
 pub(super) struct ActivationBackward {
     pub pending: Rc<AffineActivation>,
-    pub buffer: Tensor,
+    pub buffer: Stored,
 }
 
 impl ActivationBackward {
     fn epilogue(&self) -> Epilogue<'_> {
-        Epilogue::Gradient(&self.pending, self.buffer.as_slice())
+        Epilogue::Gradient(&self.pending, self.buffer.values())
     }
 }
 
@@ -27,7 +28,7 @@ impl ActivationBackward {
 /// and channel. A missing buffer is zero.
 #[derive(Clone, Default)]
 pub(crate) struct Gradient {
-    pub(super) buffer: Option<Tensor>,
+    pub(super) buffer: Option<Stored>,
     pub(super) gate: Option<Tensor>,
     pub(super) offset: Option<Tensor>,
     /// Present once the buffer has been through the op's [`ActivationBackward`].
@@ -36,41 +37,65 @@ pub(crate) struct Gradient {
 
 impl From<Tensor> for Gradient {
     fn from(buffer: Tensor) -> Self {
+        Stored::from(buffer).into()
+    }
+}
+
+impl From<Stored> for Gradient {
+    fn from(buffer: Stored) -> Self {
         Self { buffer: Some(buffer), ..Self::default() }
     }
 }
 
 impl From<Gradient> for Contents {
     fn from(gradient: Gradient) -> Self {
-        match gradient {
-            Gradient { buffer: Some(buffer), gate: None, offset: None, sums: None } => {
-                buffer.into()
-            }
-            lazy => Self::Lazy(Rc::new(lazy)),
+        match gradient.as_plain().and_then(Stored::as_tensor).filter(|_| gradient.sums.is_none()) {
+            Some(tensor) => tensor.clone().into(),
+            None => Self::Lazy(Rc::new(gradient)),
         }
     }
 }
 
 impl Gradient {
-    fn as_plain(&self) -> Option<&Tensor> {
+    fn as_plain(&self) -> Option<&Stored> {
         self.buffer.as_ref().filter(|_| self.gate.is_none() && self.offset.is_none())
+    }
+
+    /// See [`Stored::saved`].
+    pub fn saved(&self) -> usize {
+        self.buffer.as_ref().map_or(0, Stored::saved)
     }
 
     pub fn source(&self, site: &Site) -> Source<'_> {
         let source = match &self.buffer {
-            Some(buffer) => Source::plain(buffer.as_slice(), site.channels()),
+            Some(buffer) => buffer.source(site.channels()),
             None => Source::zeros(site.len() / site.channels(), site.channels()),
         };
         per_image(source, &site.shape, &self.gate, &self.offset)
+    }
+
+    /// A buffer with no gate or offset, in the same precision.
+    pub(super) fn settled(self, tape: &Tape, site: &Site) -> Result<Stored> {
+        let output = (site, self.precision());
+        match self.as_plain() {
+            Some(buffer) => Ok(buffer.clone()),
+            None => apply(tape, output, Pass::Backward, self.saved(), || self.source(site)),
+        }
     }
 }
 
 impl Lazy for Gradient {
     fn evaluate(&self, tape: &Tape, site: &Site) -> Result<Tensor> {
-        match self.as_plain() {
-            Some(buffer) => Ok(buffer.clone().reshaped(&site.shape)),
-            None => apply(tape, site, Pass::Backward, || self.source(site)),
-        }
+        let output = (site, Precision::F32);
+        Ok(match self.as_plain().and_then(Stored::as_tensor) {
+            Some(tensor) => tensor.clone().reshaped(&site.shape),
+            None => apply(tape, output, Pass::Backward, self.saved(), || self.source(site))?
+                .into_tensor(),
+        })
+    }
+
+    fn precision(&self) -> Precision {
+        self.buffer.as_ref().map_or(Precision::F32, Stored::precision)
     }
 }
 
@@ -86,16 +111,20 @@ impl<'a> Backward<'a> {
         gradient: Gradient,
         activation: &ActivationBackward,
         cost: LaunchCost,
-    ) -> Result<(Tensor, Sums)> {
+    ) -> Result<(Stored, Sums)> {
         let site = self.site;
         let is_unchanged = activation.pending.activation == Activation::Identity;
         let kept = gradient.as_plain().filter(|_| is_unchanged);
-        let mut result = kept.map_or_else(|| self.tape.alloc(&site.shape), |it| Ok(it.clone()))?;
+        let alloc = || Stored::alloc(self.tape, &site.shape, activation.buffer.precision());
+        let mut result = kept.cloned().map_or_else(alloc, Ok)?;
         let tensors = 1 + usize::from(gradient.buffer.is_some()) + usize::from(kept.is_none());
-        let sums = self.tape.launch(site, cost.moving(tensors * result.len()), |simd| {
+        let saved =
+            gradient.saved() + activation.buffer.saved() * (1 + usize::from(kept.is_none()));
+        let cost = cost.moving(tensors * site.len()).sparing(saved);
+        let sums = self.tape.launch(site, cost, |simd| {
             let sink = match kept {
-                Some(_) => Sink::discard(result.len(), site.channels()),
-                None => Sink::new(result.as_mut_slice(), site.channels()),
+                Some(_) => Sink::discard(site.len(), site.channels()),
+                None => result.sink(site.channels()),
             };
             transfer(simd, gradient.source(site).into(), sink.with_epilogue(activation.epilogue()))
         })?;
@@ -121,8 +150,9 @@ impl<'a> Backward<'a> {
             both => both,
         };
         *self.earlier(place) = Some(addend.into());
-        let cost = cost::elementwise(site.len(), 0, 2);
-        self.sink_into(place, LaunchCost::new("accumulate", Pass::Backward, cost), |simd, sink| {
+        let cost =
+            LaunchCost::new("accumulate", Pass::Backward, cost::elementwise(site.len(), 0, 2));
+        self.sink_into(place, cost.sparing(other.saved()), |simd, sink| {
             transfer(simd, other.source(site).into(), sink.expect("it is wanted"))
         })
     }
@@ -150,13 +180,13 @@ impl<'a> Backward<'a> {
         let Some(site) = self.input_site(place) else {
             return self.tape.launch(self.site, cost, |simd| kernel(simd, None)).map(drop);
         };
-        let addend = self.earlier(place).take().map(|it| it.plain(self.tape, site)).transpose()?;
-        let mut buffer = self.alloc(place)?.expect("it is wanted");
-        let activation = self.activation_of(place);
-        let cost = cost.moving(addend.as_ref().map_or(0, Tensor::len));
+        let addend = self.earlier(place).take().map(Contents::downcast::<Gradient>);
+        let addend = addend.map(|addend| addend.settled(self.tape, site)).transpose()?;
+        let (mut buffer, activation) = (self.alloc_stored(place)?, self.activation_of(place));
+        let saved = buffer.saved() + addend.as_ref().map_or(0, Stored::saved);
+        let cost = cost.moving(addend.as_ref().map_or(0, |_| site.len())).sparing(saved);
         let sums = self.tape.launch(self.site, cost, |simd| {
-            let mut sink = Sink::new(buffer.as_mut_slice(), site.channels())
-                .adding(addend.as_ref().map(Tensor::as_slice));
+            let mut sink = buffer.sink(site.channels()).adding(addend.as_ref().map(Stored::values));
             if let Some(activation) = activation {
                 sink = sink.with_epilogue(activation.epilogue());
             }
@@ -164,6 +194,14 @@ impl<'a> Backward<'a> {
         })?;
         self.set_sum(place, Gradient { sums: activation.map(|_| sums), ..buffer.into() }.into());
         Ok(())
+    }
+
+    /// A buffer for the gradient of an input that needs one, in that input's precision.
+    pub(super) fn alloc_stored(&self, place: usize) -> Result<Stored> {
+        match (self.input_precision(place), self.input_site(place)) {
+            (Precision::Bf16, Some(site)) => Stored::alloc(self.tape, &site.shape, Precision::Bf16),
+            _ => Ok(self.alloc(place)?.expect("it is wanted").into()),
+        }
     }
 
     /// Whether this op gives an input all of its gradient, which is then to go through `pending`.

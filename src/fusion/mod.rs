@@ -8,9 +8,12 @@ pub(crate) mod gate;
 mod gradient;
 mod norm;
 pub(crate) mod pooling;
+pub(crate) mod residual;
+mod stored;
 mod value;
 
 pub(crate) use gradient::Gradient;
 pub(crate) use norm::Norm;
 pub use norm::RunningStatistics;
+use stored::Stored;
 pub(crate) use value::Value;

@@ -12,6 +12,9 @@ use crate::{Init, Mode, Parameter, Role, Var, cost};
 
 pub(super) const LABEL: Label = Label { name: "batch_norm", family: Family::Norm };
 
+/// The most deviations in a mean that is stored as bf16. Rounding then adds noise of 0.04 of one at most.
+const LARGEST_MEAN: f32 = 16.0;
+
 /// What a batch norm remembers between steps. It is frozen when its mean is.
 #[derive(Clone, Debug)]
 pub struct RunningStatistics {
@@ -129,24 +132,53 @@ impl Norm {
         self.affine(self.running_values(0), self.running_values(1))
     }
 
-    /// If it uses the batch, they follow from its `moments`, which also move the running statistics.
-    pub(super) fn coefficients(&self, moments: &Sums, site: &Site) -> Coefficients {
-        let Some(Tracked { statistics, counts_batch }) = &self.tracked else {
-            return Coefficients::new(self.running_affine(), self.running_values(0));
+    /// The running mean, if it normalises by that.
+    pub(super) fn known_mean(&self) -> Option<Vec<f32>> {
+        (!self.uses_batch()).then(|| self.running_values(0).to_vec())
+    }
+
+    /// The batch's mean, if its `moments` show that it would swamp some channel's deviation in bf16.
+    pub(super) fn swamping_mean(&self, moments: &Sums, site: &Site) -> Option<Vec<f32>> {
+        let [mean, variance] = mean_and_variance(moments, site);
+        let swamps = |(mean, variance): (&f32, &f32)| {
+            mean.powi(2) > LARGEST_MEAN.powi(2) * (variance + self.epsilon)
         };
-        let count = positions(site) as f64;
-        let share = count.recip();
-        let mean: Vec<f32> = moments.first.iter().map(|sum| (sum * share) as f32).collect();
-        let variance: Vec<f32> = (moments.first.iter().zip(&moments.second))
-            .map(|(sum, squares)| (squares - sum * sum * share) * share)
-            .map(|variance| if variance < 0.0 { 0.0 } else { variance as f32 })
-            .collect();
+        mean.iter().zip(&variance).any(swamps).then_some(mean)
+    }
+
+    /// For values that are stored less `pivot`. If it uses the batch, they follow from its `moments`,
+    /// which also move the running statistics.
+    pub(super) fn coefficients(
+        &self,
+        moments: &Sums,
+        pivot: Option<&[f32]>,
+        site: &Site,
+    ) -> Coefficients {
+        let Some(Tracked { statistics, counts_batch }) = &self.tracked else {
+            let mean = shifted(self.running_values(0), pivot, -1.0);
+            return Coefficients::new(self.affine(&mean, self.running_values(1)), &mean);
+        };
+        let (count, [mean, variance]) = (positions(site) as f64, mean_and_variance(moments, site));
         let (momentum, unbias) = (statistics.momentum, (count / (count - 1.0)) as f32);
-        track(&statistics.running_mean, &mean, 1.0 - momentum, momentum);
+        track(&statistics.running_mean, &shifted(&mean, pivot, 1.0), 1.0 - momentum, momentum);
         track(&statistics.running_var, &variance, 1.0 - momentum, momentum * unbias);
         track(&statistics.num_batches_tracked, &[f32::from(*counts_batch)], 1.0, 1.0);
         Coefficients::new(self.affine(&mean, &variance), &mean)
     }
+}
+
+fn mean_and_variance(moments: &Sums, site: &Site) -> [Vec<f32>; 2] {
+    let share = (positions(site) as f64).recip();
+    let variance = (moments.first.iter().zip(&moments.second))
+        .map(|(sum, squares)| (squares - sum * sum * share) * share)
+        .map(|variance| if variance < 0.0 { 0.0 } else { variance as f32 });
+    [moments.first.iter().map(|sum| (sum * share) as f32).collect(), variance.collect()]
+}
+
+/// `mean + sign * pivot`.
+fn shifted(mean: &[f32], pivot: Option<&[f32]>, sign: f32) -> Vec<f32> {
+    let add = |pivot: &[f32]| mean.iter().zip(pivot).map(|(mean, by)| mean + sign * by).collect();
+    pivot.map_or_else(|| mean.to_vec(), add)
 }
 
 /// `running = keep * running + take * batch`.

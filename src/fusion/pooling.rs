@@ -49,7 +49,8 @@ impl MaxPoolInput {
     ) -> Result<Var> {
         let Self { passed, .. } = self;
         let value = Value { pending: passed.clone(), ..output.clone().into() };
-        let offer = passed.clone().map(|pending| ActivationBackward { pending, buffer: output });
+        let offer =
+            passed.clone().map(|pending| ActivationBackward { pending, buffer: output.into() });
         call.record_lazy(value.into(), offer.map(|it| Rc::new(it) as Rc<dyn Any>), move |back| {
             let mut gradient = back.lazy_gradient();
             // The sums over the winners are those over all the input, whose other gradients are zero.
@@ -59,14 +60,17 @@ impl MaxPoolInput {
             let (cost, input) =
                 (back.cost(Pass::ArgmaxGrad, cost), back.input_site(0).expect("it is wanted"));
             if sums.is_none() {
-                let cost = cost.moving(back.activation_of(0).map_or(0, |_| input.len()));
+                let cost = match back.activation_of(0) {
+                    Some(through) => cost.moving(input.len()).sparing(through.buffer.saved()),
+                    None => cost,
+                };
                 return back.sink_into(0, cost, |simd, sink| {
                     route(simd, gradient.as_slice(), sink.expect("it is wanted"))
                 });
             }
-            let mut routed = back.alloc(0)?.expect("it is wanted");
-            back.tape.launch(back.site, cost, |simd| {
-                route(simd, gradient.as_slice(), Sink::new(routed.as_mut_slice(), input.channels()))
+            let mut routed = back.alloc_stored(0)?;
+            back.tape.launch(back.site, cost.sparing(routed.saved()), |simd| {
+                route(simd, gradient.as_slice(), routed.sink(input.channels()))
             })?;
             back.add(0, Gradient { sums, ..routed.into() })
         })
@@ -82,6 +86,7 @@ pub(crate) fn image_sums(call: &Call, axes: Axes, scale: f32) -> Result<Tensor> 
         cost.bytes = cost::reduction(sums.len(), axes.short_len()).bytes;
         input = sums.into();
     }
+    cost.bytes -= input.saved() as u64;
     call.compute(cost, |simd, to| reduce::image_sums(simd, input.source().into(), scale, to))
 }
 

@@ -8,10 +8,11 @@
 use std::ops::Range;
 
 use super::convolution::{self, PackedFilter};
-use super::flat;
-use super::fusion::{Activation, Epilogue, Sink, Source};
+use super::fusion::{Activation, Epilogue, Sink, Source, Transform};
 use super::memory::Buffer;
 use super::parallel::{self, Disjoint, Split, by_image, pieces};
+use super::reduce::image_sums;
+use super::{Precision, Values, ValuesMut, flat};
 use crate::geometry::{Connectivity, Geometry};
 
 /// Floats in the widest tensor of a band.
@@ -54,12 +55,12 @@ pub(crate) fn sums_rows(geometry: &Geometry) -> bool {
 
 /// The tensors that a chain reads and writes.
 pub(crate) struct Ends<'a> {
-    pub input: &'a [f32],
+    pub input: Values<'a>,
     /// A factor for each image and channel of the input, if the first link [`gates_filter`].
     pub gate: Option<&'a [f32]>,
     /// Added before the last link's activation.
-    pub residual: Option<&'a [f32]>,
-    pub output: &'a mut [f32],
+    pub residual: Option<Values<'a>>,
+    pub output: ValuesMut<'a>,
     /// The sum of each channel over each row of the output, if the last link [`sums_rows`].
     pub row_sums: Option<&'a mut [f32]>,
 }
@@ -68,7 +69,7 @@ pub(crate) fn run(links: &[Link], Ends { input, gate, residual, output, row_sums
     let (last, inner) = links.split_last().expect("a chain has links");
     let (batch, height, row_len) =
         (last.geometry.batch, last.geometry.rows.output, output_row_len(last));
-    assert_eq!(output.len(), last.geometry.output_len());
+    assert_eq!(output.shared().len(), last.geometry.output_len());
     let channels = last.geometry.out_channels;
     assert!(row_sums.as_ref().is_none_or(|sums| sums.len() == batch * height * channels));
     let kept = if row_sums.is_some() { links } else { inner };
@@ -77,9 +78,10 @@ pub(crate) fn run(links: &[Link], Ends { input, gate, residual, output, row_sums
     let rows = (BAND_FLOATS * height / widest).max(1);
     // No sum crosses a cut, so this one may follow the thread count without changing a bit.
     let parts = (batch * height / 112).max(batch / images).clamp(1, 64);
-    let parts = parts.next_multiple_of(rayon::current_num_threads());
+    let parts = parts.next_multiple_of(parallel::threads());
     let grain = if rows >= height && batch >= parts { height } else { 1 };
-    let (split, output) = (Split::in_grains(batch * height, grain, parts), Disjoint::new(output));
+    let split = Split::in_grains(batch * height, grain, parts);
+    let (precision, output) = (output.precision, Disjoint::new(output.words));
     let row_sums = row_sums.map(Disjoint::new);
     parallel::for_each(split.parts, &|part| {
         let held = inner.iter().map(|_| Held::default()).collect();
@@ -87,15 +89,14 @@ pub(crate) fn run(links: &[Link], Ends { input, gate, residual, output, row_sums
         let mut compute = |images: Range<usize>, rows: Range<usize>| {
             let own = images.start * height + rows.start..(images.end - 1) * height + rows.end;
             let place = own.start * row_len..own.end * row_len;
-            let residual = residual.map(|residual| &residual[place.clone()]);
+            let residual = residual.map(|residual| residual.part(place.clone()));
             // SAFETY: the rows are in the output and in the sums, and are this task's.
             unsafe {
-                let band = output.part(place);
-                task.compute(inner.len(), &images, rows, residual, band);
+                let words = output.part(precision.words(place.start)..precision.words(place.end));
+                task.compute(inner.len(), &images, rows, residual, ValuesMut { words, precision });
                 if let Some(sums) = &row_sums {
                     let sums = sums.part(own.start * channels..own.end * channels);
-                    let layout = [last.geometry.columns.output, channels];
-                    flat::sum_repeats(last.filter.simd(), band, layout, 1.0, sums);
+                    sum_rows(last, Values { words, precision }, sums);
                 }
             }
         };
@@ -109,6 +110,16 @@ pub(crate) fn run(links: &[Link], Ends { input, gate, residual, output, row_sums
             pieces(within, size).for_each(|rows| compute(image..image + 1, rows));
         }
     });
+}
+
+fn sum_rows(link: &Link, band: Values, sums: &mut [f32]) {
+    let (simd, channels) = (link.filter.simd(), link.geometry.out_channels);
+    match band.as_f32() {
+        Some(band) => {
+            flat::sum_repeats(simd, band, [link.geometry.columns.output, channels], 1.0, sums)
+        }
+        None => image_sums(simd, Source::new(band, channels, Transform::Plain).into(), 1.0, sums),
+    }
 }
 
 fn output_row_len(link: &Link) -> usize {
@@ -125,7 +136,7 @@ struct Held {
 
 struct ChainTask<'a> {
     links: &'a [Link<'a>],
-    input: &'a [f32],
+    input: Values<'a>,
     gate: Option<&'a [f32]>,
     held: Vec<Held>,
 }
@@ -137,8 +148,8 @@ impl ChainTask<'_> {
         index: usize,
         images: &Range<usize>,
         rows: Range<usize>,
-        residual: Option<&[f32]>,
-        to: &mut [f32],
+        residual: Option<Values>,
+        to: ValuesMut,
     ) {
         let Link { geometry: whole, filter, activation } = &self.links[index];
         let (geometry, sources) = whole.band(images.len(), rows);
@@ -148,26 +159,28 @@ impl ChainTask<'_> {
         let input = match index.checked_sub(1) {
             Some(before) => self.provide(before, images, sources),
             None => {
-                &self.input[(images.start * whole.rows.input + sources.start)
-                    * whole.columns.input
-                    * whole.in_channels..]
+                let row = images.start * whole.rows.input + sources.start;
+                let start = row * whole.columns.input * whole.in_channels;
+                self.input.part(start..start + geometry.input_len())
             }
         };
-        let sink = Sink::new(to, geometry.out_channels)
+        let sink = Sink::storing(to, geometry.out_channels)
             .adding(residual)
             .with_epilogue(Epilogue::Activate(*activation));
         convolution::forward(
             &geometry,
-            &Source::plain(&input[..geometry.input_len()], geometry.in_channels),
+            &Source::new(input, geometry.in_channels, Transform::Plain),
             gated.as_ref().unwrap_or(filter),
             sink,
         );
     }
 
     /// Those rows of an inner link, computing the ones that are not held.
-    fn provide(&mut self, index: usize, images: &Range<usize>, rows: Range<usize>) -> &[f32] {
-        let (held, row_len) =
-            (std::mem::take(&mut self.held[index]), output_row_len(&self.links[index]));
+    fn provide(&mut self, index: usize, images: &Range<usize>, rows: Range<usize>) -> Values<'_> {
+        // They are kept in the format that the next link reads in place.
+        let precision: Precision = self.links[index + 1].filter.simd().operands();
+        let row_len = precision.words(output_row_len(&self.links[index]));
+        let held = std::mem::take(&mut self.held[index]);
         let len = images.len() * rows.len() * row_len;
         let is_continued = held.images == *images && held.rows.contains(&rows.start);
         let kept = if is_continued { held.rows.end.min(rows.end) - rows.start } else { 0 };
@@ -188,10 +201,13 @@ impl ChainTask<'_> {
                 images,
                 rows.start + kept..rows.end,
                 None,
-                &mut values[kept * row_len..len],
+                ValuesMut { words: &mut values[kept * row_len..len], precision },
             );
         }
         self.held[index] = Held { values: Some(values), images: images.clone(), rows };
-        self.held[index].values.as_deref().expect("just stored")
+        Values {
+            words: &self.held[index].values.as_deref().expect("just stored")[..len],
+            precision,
+        }
     }
 }

@@ -27,7 +27,7 @@ fn fold(
 ) -> Vec<f32> {
     // Several pixels make a run, so that few channels still fill the lanes.
     let run = channels * (16 * LINE).div_ceil(channels);
-    let split = Split::in_grains(values.len(), run, parallel::task_count(0, values.len()));
+    let split = Split::in_grains(values.len(), run, parallel::part_count(0, values.len()));
     let mut partials = vec![start; split.parts * run];
     parallel::for_each_item(partials.chunks_mut(run).enumerate(), |(part, totals)| {
         vectorized!(simd, |_v| for row in values[split.range(part)].chunks(run) {

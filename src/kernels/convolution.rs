@@ -3,7 +3,7 @@
 use super::fusion::{PerChannel, Sink, Source, Sums};
 use super::memory::Buffer;
 use super::simd::{LINE, Simd};
-use super::{dense, depthwise};
+use super::{Precision, dense, depthwise};
 use crate::geometry::{Connectivity, Geometry};
 
 /// The kernels for a convolution. With one input channel the two kinds are the same, and few outputs
@@ -11,6 +11,14 @@ use crate::geometry::{Connectivity, Geometry};
 fn family(geometry: &Geometry) -> Connectivity {
     let is_either = geometry.in_channels == 1 && geometry.out_channels <= LINE / 2;
     if is_either && geometry.taps() > 1 { Connectivity::Depthwise } else { geometry.connectivity }
+}
+
+/// The path that the forward pass takes. Only some matrix products have bf16 operands.
+pub(crate) fn forward_path(simd: Simd, geometry: &Geometry) -> Simd {
+    match family(geometry) {
+        Connectivity::Dense => dense::forward_path(simd, geometry),
+        Connectivity::Depthwise => simd.multiplying(Precision::F32),
+    }
 }
 
 /// A filter in the layout that the forward kernel of one vector path reads.
@@ -39,6 +47,7 @@ impl PackedFilter {
     ) -> Self {
         assert_eq!(filter.len(), geometry.filter_len());
         assert!(scale.into_iter().chain(&bias).all(|each| each.len() == geometry.out_channels));
+        let simd = forward_path(simd, geometry);
         let weights = match family(geometry) {
             Connectivity::Dense => dense::pack(simd, geometry, filter, scale),
             Connectivity::Depthwise => depthwise::pack(simd, geometry, filter, scale),
@@ -50,12 +59,13 @@ impl PackedFilter {
     pub(super) fn gated(&self, geometry: &Geometry, gate: &[f32]) -> Self {
         assert!(self.fits(self.simd, geometry) && family(geometry) == Connectivity::Dense);
         assert!(geometry.is_pointwise() && gate.len() == geometry.in_channels);
+        assert_eq!(self.simd.operands(), Precision::F32);
         let weights = dense::gated(self.simd, geometry, &self.weights, gate);
         Self { weights, bias: self.bias.clone(), ..*self }
     }
 
     pub fn fits(&self, simd: Simd, geometry: &Geometry) -> bool {
-        (self.simd, self.key) == (simd, packing_key(geometry))
+        (self.simd, self.key) == (forward_path(simd, geometry), packing_key(geometry))
     }
 
     pub fn simd(&self) -> Simd {

@@ -8,7 +8,7 @@ use super::simd::{LINE, Simd, vectorized};
 pub(crate) fn dropout(simd: Simd, input: &[f32], rate: f32, key: u64, output: &mut [f32]) {
     let threshold = (f64::from(rate) * 2f64.powi(32)) as u32;
     let scale = if rate < 1.0 { 1.0 / (1.0 - rate) } else { 0.0 };
-    let tasks = parallel::task_count(0, 4 * input.len());
+    let tasks = parallel::part_count(0, 4 * input.len());
     parallel::for_each_part(output, LINE, tasks, |range, output| {
         let (first, input) = (range.start as u32, &input[range]);
         vectorized!(simd, |_v| {

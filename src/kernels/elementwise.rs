@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::flat;
 use super::fusion::{Sink, Source, Sums, Tile};
 use super::memory::Buffer;
 use super::parallel::{self, Split, pieces};
 use super::prefetch::{PrefetchRegion, Prefetcher};
 use super::simd::{LINE, Simd, Vector, vectorized};
+use super::{Precision, ValuesMut, flat};
 
 /// The most pixels in a tile.
 pub(super) const TILE_PIXELS: usize = 16;
@@ -112,7 +112,7 @@ pub(crate) fn transfer(simd: Simd, from: Operands, mut to: Sink) -> Sums {
     if let Some(sums) = flat::transfer(simd, &from, &mut to) {
         return sums;
     }
-    let tasks = parallel::task_count(0, (from.count() + 1) * from.first.len());
+    let tasks = parallel::part_count(0, (from.count() + 1) * from.first.len());
     let split = Split::in_grains(pixels, TILE_PIXELS, to.parts_for(tasks));
     let (sink, size) = (to.share(simd, split.parts), from.block_pixels());
     parallel::for_each(split.parts, &|part| {
@@ -147,6 +147,15 @@ pub(crate) fn transfer(simd: Simd, from: Operands, mut to: Sink) -> Sums {
         })
     });
     sink.sums()
+}
+
+/// Plain floats are taken as flat, so that few channels do not leave lanes idle.
+pub(crate) fn join(simd: Simd, a: Source, join: Join, b: Source, to: ValuesMut) {
+    match (a.as_plain().zip(b.as_plain()).filter(|_| to.precision == Precision::F32), join) {
+        (Some((a, b)), Join::Add) => map(simd, to.words, [a, b], |[a, b]| a + b),
+        (Some((a, b)), Join::Multiply) => map(simd, to.words, [a, b], |[a, b]| a * b),
+        _ => drop(transfer(simd, Operands::joined(a, join, b), Sink::storing(to, a.channels()))),
+    }
 }
 
 /// Writes `map` of the inputs' elements. The compiler vectorises a `map` that is plain arithmetic.

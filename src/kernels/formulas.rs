@@ -40,7 +40,7 @@ pub(crate) trait BinaryFormula: Copy + Sync + 'static {
 macro_rules! map {
     ($simd:expr, $to:expr, $inputs:expr, |$v:ident, $vectors:pat_param| $value:expr) => {{
         let (to, inputs): (&mut [f32], _) = ($to, $inputs);
-        let tasks = parallel::task_count(0, (inputs.len() + 2) * to.len());
+        let tasks = parallel::part_count(0, (inputs.len() + 2) * to.len());
         parallel::for_each_part(to, LINE, tasks, |range, to| {
             let inputs = inputs.map(|input: &[f32]| &input[range.clone()]);
             vectorized!($simd, |$v| map_rows(
@@ -101,7 +101,7 @@ pub(crate) fn binary_gradient<const PLACE: usize>(
 
 /// The sum of the formula's values.
 pub(crate) fn binary_total(simd: Simd, formula: impl BinaryFormula, [a, b]: [&[f32]; 2]) -> f64 {
-    let split = Split::in_grains(a.len(), LINE, parallel::task_count(0, 4 * a.len()));
+    let split = Split::in_grains(a.len(), LINE, parallel::part_count(0, 4 * a.len()));
     let mut sums = vec![0.0; split.parts];
     parallel::for_each_part(&mut sums, 1, split.parts, |part, total| {
         vectorized!(simd, |v| for chain in pieces(split.range(part.start), LONGEST_SUM) {

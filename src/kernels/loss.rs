@@ -79,7 +79,7 @@ impl SoftmaxLoss<'_> {
 
     fn tasks(&self) -> usize {
         let classes = self.class_weights.len();
-        parallel::task_count(0, 4 * self.logits.len() / classes * classes.max(LINE))
+        parallel::part_count(0, 4 * self.logits.len() / classes * classes.max(LINE))
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! Runs a kernel's tasks on the current rayon pool.
 //!
-//! Work is cut by shape alone, so results do not depend on the thread count. A step launches
+//! The [planner](super::planner) cuts them, so that no result depends on the threads. A step launches
 //! hundreds of kernels, some only microseconds long, and waking a parked thread takes longer than
 //! that. So the caller works too, and its helpers linger briefly for its next launch.
 
@@ -13,6 +13,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::planner::Work;
+use super::rehearsal;
 use crate::lock;
 
 const LINGER: Duration = Duration::from_micros(300);
@@ -43,11 +45,23 @@ impl Split {
     }
 }
 
-/// How many tasks suit this much work: a power of two that grows with its square root, so that
-/// tasks get longer as well as more numerous. Small work gets one task, and skips the pool.
+/// The threads that a launch from here would have.
+pub(crate) fn threads() -> usize {
+    if INSIDE_TASK.get() {
+        1
+    } else {
+        rehearsal::cores().unwrap_or_else(rayon::current_num_threads)
+    }
+}
+
+/// [`Work::parts`], for work whose bits may depend on the cut.
+pub(crate) fn part_count(multiply_adds: usize, floats_moved: usize) -> usize {
+    Work::new(multiply_adds, floats_moved).parts()
+}
+
+/// [`Work::tasks`], for work whose bits do not.
 pub(crate) fn task_count(multiply_adds: usize, floats_moved: usize) -> usize {
-    let cycles = multiply_adds / 32 + floats_moved / 4;
-    1 << (cycles / 4500).isqrt().clamp(1, 64).ilog2()
+    Work::new(multiply_adds, floats_moved).tasks()
 }
 
 /// `range` in consecutive pieces of at most `size`.
@@ -107,27 +121,34 @@ impl<'a, T> Disjoint<'a, T> {
 
 /// Calls `work` once for each task, and returns when all are done.
 pub(crate) fn for_each(tasks: usize, work: &(dyn Fn(usize) + Sync)) {
-    if tasks <= 1 || INSIDE_TASK.get() || rayon::current_num_threads() == 1 {
+    if tasks <= 1 || threads() == 1 {
         return (0..tasks).for_each(work);
+    } else if rehearsal::cores().is_some() {
+        return rehearsal::run(tasks, &|task| {
+            INSIDE_TASK.set(true);
+            let result = catch_unwind(AssertUnwindSafe(|| work(task)));
+            INSIDE_TASK.set(false);
+            result.unwrap_or_else(|panic| resume_unwind(panic))
+        });
     }
-    let shares = Split::new(tasks, rayon::current_num_threads());
-    let set = Arc::new(TaskSet {
-        // SAFETY: only the lifetime changes. `work` is called for claimed tasks alone, and this
-        // function waits for all of them, whether or not one panics.
-        work: unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), *const TaskFn>(work) },
-        shares: (0..shares.parts).map(|part| Share::new(shares.range(part))).collect(),
-        seats: AtomicUsize::new(1),
-        done: AtomicUsize::new(0),
-        panic: Mutex::new(None),
-    });
-    TEAM.with(|team| team.post(&set));
-    set.run(0);
-    while set.done.load(SeqCst) < tasks {
-        pause(|| set.done.load(SeqCst) == tasks);
+    // SAFETY: the set is finished at once.
+    unsafe { TaskSet::new(tasks, work) }.finish();
+}
+
+/// As [`for_each`], after `first` has run on this thread. Until then the helpers take a task whenever
+/// the launches of `first` leave them idle.
+pub(crate) fn for_each_behind(tasks: usize, work: &(dyn Fn(usize) + Sync), first: impl FnOnce()) {
+    if tasks == 0 || threads() == 1 {
+        first();
+        return for_each(tasks, work);
     }
-    if let Some(panic) = lock(&set.panic).take() {
-        resume_unwind(panic);
-    }
+    // SAFETY: the set is finished below, whether or not `first` panics.
+    let set = unsafe { TaskSet::new(tasks, work) };
+    let outer = TEAM.with(|team| lock(&team.behind).replace(set.clone()));
+    let result = catch_unwind(AssertUnwindSafe(first));
+    TEAM.with(|team| *lock(&team.behind) = outer);
+    set.finish();
+    result.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// Calls `work` on runs of `buffer`, each a multiple of `grain`, with the run's place in it.
@@ -174,13 +195,16 @@ impl Share {
     }
 
     fn claim(&self) -> Option<usize> {
-        Some(self.next.fetch_add(1, SeqCst)).filter(|&task| task < self.end)
+        // Reading first spares an empty share's line from going round all the cores.
+        let has_any = self.next.load(SeqCst) < self.end;
+        has_any.then(|| self.next.fetch_add(1, SeqCst)).filter(|&task| task < self.end)
     }
 }
 
 struct TaskSet {
     work: *const TaskFn,
     shares: Vec<Share>,
+    tasks: usize,
     seats: AtomicUsize,
     done: AtomicUsize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
@@ -192,22 +216,53 @@ unsafe impl Send for TaskSet {}
 unsafe impl Sync for TaskSet {}
 
 impl TaskSet {
-    /// Works through the share of `seat`, then through what is left of the others.
-    fn run(&self, seat: usize) {
+    /// # Safety
+    /// [`Self::finish`] is called before `work` goes.
+    unsafe fn new(tasks: usize, work: &(dyn Fn(usize) + Sync)) -> Arc<Self> {
+        let shares = Split::new(tasks, threads());
+        Arc::new(Self {
+            // SAFETY: only the lifetime changes. `work` is called for claimed tasks alone, and
+            // `finish` waits for all of them, whether or not one panics.
+            work: unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), *const TaskFn>(work) },
+            shares: (0..shares.parts).map(|part| Share::new(shares.range(part))).collect(),
+            tasks,
+            seats: AtomicUsize::new(1),
+            done: AtomicUsize::new(0),
+            panic: Mutex::new(None),
+        })
+    }
+
+    /// Works on it with this thread's helpers until all is done.
+    fn finish(self: &Arc<Self>) {
+        TEAM.with(|team| team.post(self));
+        self.run(0, usize::MAX);
+        while self.done.load(SeqCst) < self.tasks {
+            pause(|| self.done.load(SeqCst) == self.tasks);
+        }
+        if let Some(panic) = lock(&self.panic).take() {
+            resume_unwind(panic);
+        }
+    }
+
+    /// Works through the share of `seat`, then through what is left of the others, for at `most` so
+    /// many tasks. Returns whether there were any.
+    fn run(&self, seat: usize, most: usize) -> bool {
         let was_inside = INSIDE_TASK.replace(true);
+        let claims = (0..self.shares.len()).flat_map(|turn| {
+            std::iter::from_fn(move || self.shares[(seat + turn) % self.shares.len()].claim())
+        });
         let mut finished = 0;
-        for turn in 0..self.shares.len() {
-            while let Some(task) = self.shares[(seat + turn) % self.shares.len()].claim() {
-                // SAFETY: `for_each` cannot return before this task is counted as done.
-                let work = unsafe { &*self.work };
-                if let Err(panic) = catch_unwind(AssertUnwindSafe(|| work(task))) {
-                    *lock(&self.panic) = Some(panic);
-                }
-                finished += 1;
+        for task in claims.take(most) {
+            // SAFETY: `finish` cannot return before this task is counted as done.
+            let work = unsafe { &*self.work };
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| work(task))) {
+                *lock(&self.panic) = Some(panic);
             }
+            finished += 1;
         }
         self.done.fetch_add(finished, SeqCst);
         INSIDE_TASK.set(was_inside);
+        finished > 0
     }
 }
 
@@ -215,6 +270,8 @@ impl TaskSet {
 #[derive(Default)]
 struct Team {
     set: Mutex<Option<Arc<TaskSet>>>,
+    /// What they do when they have nothing else.
+    behind: Mutex<Option<Arc<TaskSet>>>,
     posted: AtomicUsize,
     helpers: AtomicUsize,
 }
@@ -235,9 +292,11 @@ impl Team {
             let seen = self.posted.load(SeqCst);
             let set = lock(&self.set).clone();
             if let Some(set) = set {
-                set.run(set.seats.fetch_add(1, SeqCst));
+                set.run(set.seats.fetch_add(1, SeqCst), usize::MAX);
             }
             let has_news = || self.posted.load(SeqCst) != seen;
+            let behind = lock(&self.behind).clone();
+            while !has_news() && behind.as_ref().is_some_and(|set| set.run(0, 1)) {}
             let idle = Instant::now();
             while !has_news() && idle.elapsed() < LINGER {
                 pause(has_news);

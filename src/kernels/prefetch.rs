@@ -8,6 +8,7 @@
 use std::ops::Range;
 
 use super::simd::{LINE, Vector};
+use super::{Precision, Values};
 
 /// `count` pieces of a tensor, each `len` floats long and `pitch` floats after the last.
 #[derive(Clone, Copy, Default)]
@@ -29,6 +30,13 @@ impl PrefetchRegion {
         } else {
             Self { first, len, pitch, count: rows.len() }
         }
+    }
+
+    /// The words that hold these values.
+    #[inline]
+    pub fn in_words(self, precision: Precision) -> Self {
+        let [first, len, pitch] = [self.first, self.len, self.pitch].map(|it| precision.words(it));
+        Self { first, len, pitch, ..self }
     }
 
     /// Whole pixels of `channels` floats.
@@ -142,6 +150,12 @@ impl Prefetcher {
             self.count += 1;
             self.floats_queued += floats;
         }
+    }
+
+    /// The same for a region of values in either format.
+    #[inline]
+    pub fn enqueue_values(&mut self, tensor: Values, region: PrefetchRegion) {
+        self.enqueue(tensor.words, region.in_words(tensor.precision));
     }
 
     /// The prefetches for a loop of `turns`, each with a constant number of `slots`.

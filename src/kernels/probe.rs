@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::Precision;
 use super::memory::Pool;
 use super::parallel::{self, pieces};
 use super::simd::{LINE, Simd, Vector, vectorized};
@@ -21,7 +22,8 @@ pub struct Machine {
     pub simd: String,
     /// The threads that worked at once.
     pub threads: usize,
-    /// Multiply-adds in registers, at 2 FLOPs each.
+    /// Multiply-adds in registers, at 2 FLOPs each. [In bf16](Self::measure_in) they are those of the
+    /// dot product, where the kernels use it.
     pub fma_gflops_per_s: f64,
     /// Reading memory.
     pub read_gb_per_s: f64,
@@ -32,6 +34,11 @@ pub struct Machine {
 impl Machine {
     /// Runs each of the four probes for about `budget`, and keeps its best time.
     pub fn measure(budget: Duration) -> Result<Self> {
+        Self::measure_in(Precision::F32, budget)
+    }
+
+    /// The same for a runtime of this precision.
+    pub fn measure_in(precision: Precision, budget: Duration) -> Result<Self> {
         let (simd, threads) = (Simd::detect()?, rayon::current_num_threads());
         let pool = Pool::new(0);
         // Both buffers together take at most a quarter of the free memory.
@@ -57,7 +64,7 @@ impl Machine {
         Ok(Self {
             simd: simd.name().to_owned(),
             threads,
-            fma_gflops_per_s: Self::measure_fma(budget)?,
+            fma_gflops_per_s: Self::peak_in(precision, budget)?,
             read_gb_per_s: read,
             memory_gb_per_s: plain.max(streamed),
         })
@@ -66,7 +73,7 @@ impl Machine {
     /// A quick measure for the start of a run, whose peak memory it must not raise. A small buffer
     /// is copied to and fro with streaming stores, which on x86 leave none of it in the caches.
     /// Elsewhere the bandwidth may be a cache's.
-    pub(crate) fn glance() -> Result<Self> {
+    pub(crate) fn glance(precision: Precision) -> Result<Self> {
         let (simd, threads) = (Simd::detect()?, rayon::current_num_threads());
         let (pool, len) = (Pool::new(0), (1 << 20) * threads.clamp(2, 16).div_ceil(2));
         let (mut from, mut to) = (pool.take(len)?, pool.take(len)?);
@@ -82,7 +89,7 @@ impl Machine {
         Ok(Self {
             simd: simd.name().to_owned(),
             threads,
-            fma_gflops_per_s: Self::measure_fma(Duration::from_millis(20))?,
+            fma_gflops_per_s: Self::peak_in(precision, Duration::from_millis(20))?,
             read_gb_per_s: gb_per_s,
             memory_gb_per_s: gb_per_s,
         })
@@ -90,12 +97,23 @@ impl Machine {
 
     /// The FMA peak alone, in GFLOP/s. It needs no memory.
     pub fn measure_fma(budget: Duration) -> Result<f64> {
+        Self::peak_in(Precision::F32, budget)
+    }
+
+    pub(crate) fn peak_in(precision: Precision, budget: Duration) -> Result<f64> {
         const ROUNDS: usize = 500_000;
-        let (simd, threads) = (Simd::detect()?, rayon::current_num_threads());
-        let flops = 2 * CHAINS * simd.register_file().0 * ROUNDS * threads;
+        let (simd, threads) =
+            (Simd::detect()?.multiplying(precision), rayon::current_num_threads());
+        let (lanes, operands) = (simd.register_file().0, simd.operands());
+        // The dot product takes longer, so it needs more chains.
+        let chains = CHAINS * operands.per_word();
+        let flops = 2 * chains * operands.per_word() * lanes * ROUNDS * threads;
         Ok(best_rate(budget, flops, || {
             parallel::for_each(threads, &|_| {
-                black_box(vectorized!(simd, |v| multiply_add(v, ROUNDS)));
+                black_box(vectorized!(simd, |v| match operands {
+                    Precision::F32 => multiply_add::<_, CHAINS>(v, ROUNDS),
+                    Precision::Bf16 => multiply_add::<_, { 2 * CHAINS }>(v, ROUNDS),
+                }));
             });
         }))
     }
@@ -122,16 +140,21 @@ fn best_rate(budget: Duration, amount: usize, mut work: impl FnMut()) -> f64 {
 /// Enough independent chains to fill the FMA units, and few enough for 16 registers.
 const CHAINS: usize = if cfg!(target_arch = "aarch64") { 24 } else { 12 };
 
+/// Twice the [`CHAINS`] are for a CPU with the dot product, and use it.
 #[inline(always)]
-fn multiply_add<V: Vector>(v: V, rounds: usize) -> f32 {
+fn multiply_add<V: Vector, const COUNT: usize>(v: V, rounds: usize) -> f32 {
     let (factor, addend) = (v.splat(black_box(0.999)), v.splat(black_box(0.001)));
-    let mut chains = [v.zero(); CHAINS];
+    let mut chains = [v.zero(); COUNT];
     for chain in &mut chains {
         *chain = v.splat(black_box(0.5));
     }
     for _ in 0..rounds {
         for chain in &mut chains {
-            *chain = factor.mul_add(addend, *chain);
+            *chain = match COUNT {
+                CHAINS => factor.mul_add(addend, *chain),
+                // SAFETY: the path's operands are bf16.
+                _ => unsafe { v.dot([factor, addend], *chain) },
+            };
         }
     }
     let mut total = v.zero();

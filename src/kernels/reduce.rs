@@ -20,7 +20,7 @@ pub(crate) fn image_sums(simd: Simd, from: Operands, scale: f32, sums: &mut [f32
     if flat::image_sums(simd, &from, axes, scale, sums).is_some() {
         return;
     }
-    let tasks = parallel::task_count(0, from.count() * from.first().len());
+    let tasks = parallel::part_count(0, from.count() * from.first().len());
     let by_image = Split::new(images, tasks);
     let by_pixel = Split::new(pixels, (tasks / images.max(1)).max(pixels / LONGEST_SUM));
     let (partials, size) = (Partials::new(sums, by_pixel.parts), from.block_pixels());
@@ -69,7 +69,7 @@ pub(crate) fn image_sums(simd: Simd, from: Operands, scale: f32, sums: &mut [f32
 
 /// The sum of `term` of each value, in 64 bits.
 pub(crate) fn total(simd: Simd, values: &[f32], term: impl Fn(f64) -> f64 + Sync + Copy) -> f64 {
-    let split = Split::new(values.len(), parallel::task_count(0, values.len()));
+    let split = Split::new(values.len(), parallel::part_count(0, values.len()));
     let mut sums = vec![0.0; split.parts];
     parallel::for_each_part(&mut sums, 1, split.parts, |part, sum| {
         sum[0] = vectorized!(simd, |_v| add_up(&values[split.range(part.start)], term));

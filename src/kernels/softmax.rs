@@ -12,7 +12,7 @@ pub(crate) enum Scale {
 }
 
 fn tasks(len: usize, width: usize) -> usize {
-    parallel::task_count(0, 4 * len / width * (width + LINE.min(4 * width)))
+    parallel::part_count(0, 4 * len / width * (width + LINE.min(4 * width)))
 }
 
 /// Rows that are no longer than a vector, several to one.

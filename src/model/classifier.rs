@@ -7,7 +7,7 @@ use super::{Architecture, Description, Intensity, Origin, TensorReader};
 use crate::error::{Result, ensure, invalid};
 use crate::kernels::memory::Pool;
 use crate::nn::Layer;
-use crate::{Runtime, Tensor};
+use crate::{Precision, Runtime, Tensor};
 
 /// Images go through the model about this many pixels at a time, which bounds its memory.
 const PIXELS_AT_ONCE: usize = 8 * 224 * 224;
@@ -94,6 +94,12 @@ impl Classifier {
         Self::new(network, description)
     }
 
+    /// Sets the precision in which it runs, in place of `f32`.
+    #[must_use]
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { runtime: self.runtime.precision(precision), ..self }
+    }
+
     /// Its class names, preprocessing and architecture.
     pub fn description(&self) -> &Description {
         &self.description
@@ -113,7 +119,7 @@ impl Classifier {
     /// Fails if there is too little memory for a [batch](Self::batch).
     pub fn check_memory(&self) -> Result<()> {
         let shape = self.description.preprocessing.batch_shape(self.batch());
-        let runtime = Runtime::shapes_only();
+        let runtime = self.runtime.shape_only_twin();
         // A model that cannot be traced, such as one that reads values, may still run.
         let _ = runtime.infer().placeholder(&shape).and_then(|it| self.model.forward(it)?.finish());
         let bytes = runtime.budgeted_bytes() + 6 * shape.iter().product::<usize>() as u64;

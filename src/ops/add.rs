@@ -3,10 +3,8 @@ use super::function::signature;
 use super::{Call, Function, operator};
 use crate::error::Result;
 use crate::graph::{Binary, Op};
-use crate::kernels::Simd;
-use crate::kernels::elementwise::{self, Join, Operands};
+use crate::kernels::elementwise;
 use crate::kernels::flat::Axes;
-use crate::kernels::fusion::{Sink, Source};
 use crate::{Var, cost, fusion};
 
 operator!(Add, add, add);
@@ -63,30 +61,6 @@ impl Function for Add {
                 back.pass_on(0, gradient)
             });
         }
-        if let Some(sum) = fusion::conv::add_residual(&call)? {
-            return Ok(sum);
-        }
-        let (a, b) = (call.inputs[0].lazy()?, call.inputs[1].lazy()?);
-        let sum = call.compute(cost::elementwise(call.site.len(), 1, 3), |simd, to| {
-            join(simd, a.source(), Join::Add, b.source(), to)
-        })?;
-        call.record(sum, |back| {
-            let gradient = back.lazy_gradient();
-            back.add(0, gradient.clone())?;
-            back.add(1, gradient)
-        })
-    }
-}
-
-/// Plain operands are taken as flat, so that few channels do not leave lanes idle.
-pub(super) fn join(simd: Simd, a: Source, join: Join, b: Source, to: &mut [f32]) {
-    match (a.as_plain(), join, b.as_plain()) {
-        (Some(a), Join::Add, Some(b)) => elementwise::map(simd, to, [a, b], |[a, b]| a + b),
-        (Some(a), Join::Multiply, Some(b)) => elementwise::map(simd, to, [a, b], |[a, b]| a * b),
-        _ => drop(elementwise::transfer(
-            simd,
-            Operands::joined(a, join, b),
-            Sink::new(to, a.channels()),
-        )),
+        fusion::residual::add(call)
     }
 }

@@ -30,7 +30,9 @@ impl Function for MaxPool {
         let mut offsets =
             saves.then(|| call.alloc(&[max_pool::offsets_len(&geometry)])).transpose()?;
         let index_bytes = if saves { max_pool::offset_bytes(&geometry) } else { 0 };
-        let output = call.compute(cost::max_pool(&geometry, index_bytes), |simd, output| {
+        let mut cost = cost::max_pool(&geometry, index_bytes);
+        cost.bytes -= input.value.saved() as u64;
+        let output = call.compute(cost, |simd, output| {
             let argmax =
                 offsets.as_mut().map_or(Argmax::None, |it| Argmax::Offsets(it.as_mut_slice()));
             let options = MaxPoolOptions { propagates_nans: true, signs: input.signs() };

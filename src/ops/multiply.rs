@@ -1,11 +1,10 @@
-use super::add::join;
 use super::broadcast::{Repeated, common_shape};
 use super::function::signature;
 use super::{Call, Function, operator};
 use crate::error::Result;
 use crate::fusion::gate;
 use crate::graph::{Binary, Op};
-use crate::kernels::elementwise::Join;
+use crate::kernels::elementwise::{Join, join};
 use crate::kernels::flat::Axes;
 use crate::{Var, cost};
 
@@ -44,13 +43,13 @@ impl Function for Multiply {
 fn each(call: Call) -> Result<Var> {
     let (a, b) = (call.inputs[0].lazy()?, call.inputs[1].lazy()?);
     let cost = cost::elementwise(call.site.len(), 1, 3);
-    let product =
-        call.compute(cost, |simd, to| join(simd, a.source(), Join::Multiply, b.source(), to))?;
+    let product = call
+        .compute(cost, |simd, to| join(simd, a.source(), Join::Multiply, b.source(), to.into()))?;
     call.record(product, move |back| {
         let (site, gradient) = (back.site, back.lazy_gradient());
         [b, a].iter().enumerate().try_for_each(|(place, other)| {
             back.compute(place, cost, |simd, to| {
-                join(simd, gradient.source(site), Join::Multiply, other.source(), to);
+                join(simd, gradient.source(site), Join::Multiply, other.source(), to.into());
             })
         })
     })

@@ -3,7 +3,7 @@
 //!
 //! | Before a run | While it goes on | After it |
 //! | --- | --- | --- |
-//! | [`Estimate`], [`Profile`] | [`Reporter`] | [`write_page`] |
+//! | [`Estimate`], [`Profile`], [`Scaling`] | [`Reporter`] | [`write_page`] |
 //!
 //! Text fits 100 columns. It has colour only on a terminal, and not under `NO_COLOR`.
 
@@ -20,6 +20,7 @@ mod plan;
 mod predictions;
 mod profile;
 mod reporter;
+mod scaling;
 mod text;
 
 pub use data::findings_text;
@@ -32,4 +33,5 @@ pub use page::write_page;
 pub use predictions::PredictionFormat;
 pub use profile::{Bound, Measured, Profile};
 pub use reporter::Reporter;
+pub use scaling::{ScaledLaunch, Scaling};
 pub use text::json_line;

@@ -33,8 +33,8 @@ pub(super) fn text(plan: &Plan) -> String {
         Some((
             "machine",
             format!(
-                "threads {}{ranks}, FMA peak {:.0} GFLOP/s",
-                plan.threads, plan.peak_gflops_per_s
+                "threads {}{ranks}, {}, FMA peak {:.0} GFLOP/s",
+                plan.threads, settings.precision, plan.peak_gflops_per_s
             ),
         )),
     ];

@@ -92,12 +92,8 @@ impl Profile {
         device: Device,
         budget: Duration,
     ) -> Result<Self> {
-        let parameters = model.parameters();
-        let values = parameters.iter().map(|parameter| parameter.value());
-        let values = values.collect::<Result<Vec<_>>>()?;
-        let timing = Step::training(runtime, model, input)?.measure(Instant::now(), budget);
-        parameters.iter().zip(values).try_for_each(|(parameter, value)| parameter.set(value))?;
-        let timing = timing?;
+        let timing =
+            Step::borrowing(runtime, model, input, |step| step.measure(Instant::now(), budget))?;
         let profile = Self::of(&timing.ledger.entries(), device, Some(timing.steps));
         Ok(Self { step_seconds: Some(timing.seconds / timing.steps as f64), ..profile })
     }
@@ -110,10 +106,7 @@ impl Profile {
         };
         let kernels = grouped(entries, kernel_name).into_iter();
         let kernels = kernels.map(|group| sum(kernel_name(group[0]), &group)).collect();
-        let launches = entries.iter().map(|entry| {
-            let place = if entry.layer.is_empty() { "" } else { " in " };
-            sum(format!("{}{place}{}", kernel_name(entry), entry.layer), &[entry])
-        });
+        let launches = entries.iter().map(|entry| sum(launch_name(entry), &[entry]));
         Self {
             device,
             steps,
@@ -147,6 +140,11 @@ impl Profile {
 
 pub(super) const HEADING: [&str; 7] =
     ["ms", "share", "GFLOP/s", "GB/s", "bound", "of roof", "lost ms"];
+
+pub(super) fn launch_name(entry: &Entry) -> String {
+    let place = if entry.layer.is_empty() { "" } else { " in " };
+    format!("{}{place}{}", kernel_name(entry), entry.layer)
+}
 
 /// Each layer over all passes, in the model's order.
 pub(super) fn by_layer(entries: &[Entry], device: Device, steps: Option<usize>) -> Vec<Measured> {

@@ -10,10 +10,12 @@ use super::{Contents, Gradients, LaunchCost, Pass, Site, Tape};
 use crate::cost::Cost;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::graph::Label;
-use crate::{Parameter, Tensor};
+use crate::{Parameter, Precision, Tensor};
 
 pub(super) struct Node {
     pub site: Site,
+    /// That of its value, in which it takes its gradient too.
+    pub precision: Precision,
     pub inputs: Vec<Option<usize>>,
     pub offer: Option<Rc<dyn Any>>,
     pub rule: Rule,
@@ -72,6 +74,11 @@ impl<'a> Backward<'a> {
     /// That of an input which needs a gradient.
     pub(crate) fn input_site(&self, place: usize) -> Option<&'a Site> {
         self.inputs[place].map(|id| &self.nodes[id].site)
+    }
+
+    /// The format in which an input's gradient is best stored.
+    pub(crate) fn input_precision(&self, place: usize) -> Precision {
+        self.inputs[place].map_or(Precision::F32, |id| self.nodes[id].precision)
     }
 
     /// Work that the op behind an input would like its last reader to do, as that stores the

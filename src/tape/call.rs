@@ -72,7 +72,8 @@ impl<'a> Call<'a> {
     ) -> Result<Var> {
         let inputs = self.inputs.iter().map(|input| Ok(input.computed()?.node));
         let inputs = inputs.collect::<Result<_>>()?;
-        let node = self.tape().record(&self.site, self.label, inputs, offer, backward)?;
+        let output = (&self.site, contents.precision());
+        let node = self.tape().record(output, self.label, inputs, offer, backward)?;
         Ok(Var::ready(self.tape(), self.site, Computed { contents, node, origin: None }))
     }
 

@@ -2,8 +2,8 @@ use std::any::Any;
 use std::rc::Rc;
 
 use super::{Site, Tape};
-use crate::Tensor;
 use crate::error::Result;
+use crate::{Precision, Tensor};
 
 /// The elements of a value or of a gradient.
 #[derive(Clone)]
@@ -16,6 +16,9 @@ pub(crate) enum Contents {
 pub(crate) trait Lazy: Any {
     /// Does that work, for any other reader.
     fn evaluate(&self, tape: &Tape, site: &Site) -> Result<Tensor>;
+
+    /// The format of what is stored.
+    fn precision(&self) -> Precision;
 }
 
 impl From<Tensor> for Contents {
@@ -30,6 +33,13 @@ impl Contents {
         match self {
             Self::Plain(tensor) => Ok(tensor.clone().reshaped(&site.shape)),
             Self::Lazy(lazy) => lazy.evaluate(tape, site),
+        }
+    }
+
+    pub fn precision(&self) -> Precision {
+        match self {
+            Self::Plain(_) => Precision::F32,
+            Self::Lazy(lazy) => lazy.precision(),
         }
     }
 

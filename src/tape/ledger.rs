@@ -235,6 +235,12 @@ impl LaunchCost {
         self.bytes += 4 * floats as u64;
         self
     }
+
+    /// Takes off the bytes that are saved by tensors in bf16, each of which was counted as floats.
+    pub fn sparing(mut self, saved: usize) -> Self {
+        self.bytes = self.bytes.saturating_sub(saved as u64);
+        self
+    }
 }
 
 /// A kernel that has run, and may still gain members. Dropping it enters it in the ledger.

@@ -8,7 +8,7 @@ use super::var::Slot;
 use super::{Computed, Deferred, LaunchCost, OpenLaunch, Site, Var, mix_seed};
 use crate::error::{Result, ensure};
 use crate::graph::{self, Graph, Label, Op};
-use crate::kernels::{Simd, reduce};
+use crate::kernels::{Precision, Simd, reduce};
 use crate::{Init, Parameter, Role, Tensor};
 
 /// What a [`Tape`] is for.
@@ -35,6 +35,7 @@ pub(super) struct Recording {
     mode: Mode,
     seed: u64,
     draws: Cell<u64>,
+    precision: Cell<Precision>,
     checks_values: Cell<bool>,
     exports: Cell<bool>,
     /// None once the backward pass has taken them.
@@ -47,6 +48,7 @@ pub(super) struct Recording {
 impl Tape {
     pub(super) fn new(engine: Engine, mode: Mode, seed: u64) -> Self {
         Self(Rc::new(Recording {
+            precision: Cell::new(engine.precision),
             engine,
             mode,
             seed,
@@ -59,9 +61,16 @@ impl Tape {
         }))
     }
 
-    /// Makes the first op whose output is not finite fail with its name. It costs a sweep an op.
+    /// Makes the first op whose output is not finite fail with its name. It costs a sweep an op,
+    /// and makes the tape `f32`.
     pub fn checking_values(self) -> Self {
         self.0.checks_values.set(true);
+        self.in_precision(Precision::F32)
+    }
+
+    /// Overrides the runtime's precision.
+    pub(crate) fn in_precision(self, precision: Precision) -> Self {
+        self.0.precision.set(precision);
         self
     }
 
@@ -140,7 +149,8 @@ impl Tape {
         let site = Site { layer: snapshot.layer.clone(), shape: tensor.shape().into() };
         let node = if may_have_gradient && !snapshot.frozen && self.records() {
             let rule = Rule::Leaf(parameter.clone());
-            Some(self.push(Node { site: site.clone(), inputs: Vec::new(), offer: None, rule })?)
+            let (site, precision) = (site.clone(), Precision::F32);
+            Some(self.push(Node { site, precision, inputs: Vec::new(), offer: None, rule })?)
         } else {
             None
         };
@@ -162,6 +172,10 @@ impl Tape {
 
     pub(crate) fn fuses(&self) -> bool {
         self.0.engine.fuses && !self.0.checks_values.get()
+    }
+
+    pub(crate) fn precision(&self) -> Precision {
+        self.0.precision.get()
     }
 
     /// A fresh seed for a random op.
@@ -237,7 +251,7 @@ impl Tape {
     /// Records an op, if any of its `inputs` needs a gradient, and returns its place on the tape.
     pub(crate) fn record(
         &self,
-        site: &Site,
+        (site, precision): (&Site, Precision),
         label: Label,
         inputs: Vec<Option<usize>>,
         offer: Option<Rc<dyn Any>>,
@@ -247,7 +261,7 @@ impl Tape {
             return Ok(None);
         }
         let rule = Rule::Op(label, Box::new(backward));
-        self.push(Node { site: site.clone(), inputs, offer, rule }).map(Some)
+        self.push(Node { site: site.clone(), precision, inputs, offer, rule }).map(Some)
     }
 
     pub(super) fn forget_deferred(&self) {

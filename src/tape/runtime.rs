@@ -1,12 +1,12 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
 use super::{LaunchCost, Ledger, Mode, OpenLaunch, Site, Tape};
 use crate::error::Result;
-use crate::kernels::Simd;
 use crate::kernels::memory::Pool;
+use crate::kernels::rehearsal::Stopwatch;
+use crate::kernels::{Precision, Simd};
 use crate::lock;
 
 /// Owns the seed, the reusable buffers and the ledger, and hands out tapes.
@@ -24,6 +24,7 @@ pub struct Runtime {
 #[derive(Clone)]
 pub(crate) struct Engine {
     simd: Result<Simd>,
+    pub precision: Precision,
     pub fuses: bool,
     /// Whether kernels run. A shape-only runtime only keeps the books.
     pub computes: bool,
@@ -38,6 +39,7 @@ impl Runtime {
     pub fn new(seed: u64) -> Self {
         let engine = Engine {
             simd: Simd::detect(),
+            precision: Precision::F32,
             fuses: true,
             computes: true,
             activations: Pool::new(if usize::BITS > 32 { 1 << 31 } else { 1 << 26 }),
@@ -61,6 +63,12 @@ impl Runtime {
     /// Sets the vector path, in place of [`Simd::detect`].
     pub fn simd(mut self, simd: Simd) -> Self {
         self.engine.simd = Ok(simd);
+        self
+    }
+
+    /// Sets the format of the images between layers and of their gradients, in place of `f32`.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.engine.precision = precision;
         self
     }
 
@@ -120,9 +128,14 @@ impl Runtime {
         if earlier == 0 { seed } else { mix_seed(!seed, earlier) }
     }
 
-    /// A shape-only runtime that fuses if this one does.
+    /// A shape-only runtime with this one's precision, that fuses if this one does.
     pub(crate) fn shape_only_twin(&self) -> Self {
-        if self.engine.fuses { Self::shapes_only() } else { Self::shapes_only().unfused() }
+        let twin = Self::shapes_only().precision(self.engine.precision);
+        if self.engine.fuses { twin } else { twin.unfused() }
+    }
+
+    pub(crate) fn stored_precision(&self) -> Precision {
+        self.engine.precision
     }
 
     pub(crate) fn computes(&self) -> bool {
@@ -149,12 +162,9 @@ impl Engine {
         cost: LaunchCost,
         kernel: impl FnOnce(Simd) -> R,
     ) -> Result<(R, OpenLaunch)> {
-        let (simd, start) = (self.simd.clone()?, Instant::now());
-        let (result, seconds) = if self.computes {
-            (kernel(simd), start.elapsed().as_secs_f64())
-        } else {
-            (R::default(), 0.0)
-        };
+        let (simd, start) = (self.simd.clone()?, Stopwatch::start());
+        let (result, seconds) =
+            if self.computes { (kernel(simd), start.seconds()) } else { (R::default(), 0.0) };
         Ok((result, OpenLaunch { cost, site: site.clone(), seconds, ledger: self.ledger.clone() }))
     }
 }

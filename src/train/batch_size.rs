@@ -61,7 +61,7 @@ struct Trace {
 impl Trace {
     fn of(trainer: &Trainer, shape: &[usize], images: usize, ranks: Ranks) -> Self {
         let (Trainer { model, settings, classifier, .. }, runtime) =
-            (trainer, Runtime::shapes_only());
+            (trainer, Runtime::shapes_only().precision(trainer.settings.precision));
         let trains_network = classifier.is_none() || settings.epochs > 1;
         let tape = if trains_network { runtime.train() } else { runtime.infer() };
         let output = tape.placeholder(shape).and_then(|input| {
@@ -95,6 +95,8 @@ impl Trace {
         let gradients = changing * (usize::from(settings.accumulate > 1) + buckets);
         let mut len =
             3 * kept + 2 * floats(|_| true) + floats(|it| it.value().is_err()) + gradients;
+        // The next batch is made during the step.
+        len += shape.iter().product::<usize>();
         if let Some(weight) =
             classifier.and_then(|[_, layer]| layer.parameters().into_iter().next())
         {

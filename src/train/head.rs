@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::feed::Feed;
 use super::run::Run;
 use crate::Parameter;
 use crate::error::{Result, ensure, invalid};
@@ -42,10 +43,11 @@ impl Run<'_> {
         if self.state.progress.epoch.batches == 0 {
             self.start_schedule()?;
         }
+        let mut feed = Feed::new(self.ranks);
         self.take_steps(batches.count(), 1, FEATURES_SHARE_OF_TIME, |run, group| {
             let places = batches.places(group.start)?;
             let mut rows = vec![0.0; places.len() * width];
-            if let Some((first, batch)) = run.fetch(&batches, group.start)? {
+            run.with_batch((&batches, &mut feed), group.start, |run, first, batch| {
                 let expected = [batch.size(), width];
                 let own = features
                     .forward(run.validator.runtime.infer().input(batch.images))?
@@ -56,7 +58,8 @@ impl Run<'_> {
                     "the features have shape {shape:?}, and the classifier takes {expected:?}"
                 );
                 rows[(first - places.start) * width..][..own.len()].copy_from_slice(own.as_slice());
-            }
+                Ok(())
+            })?;
             let rows = run.communicate(|run| run.ranks.sum(rows))?;
             if run.ranks.is_first() {
                 let kept = &mut run.state.features;

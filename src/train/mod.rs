@@ -20,6 +20,7 @@ mod buckets;
 mod checkpoint;
 mod event;
 mod facts;
+mod feed;
 mod folder;
 mod head;
 mod identity;
@@ -47,7 +48,7 @@ pub use record::Record;
 pub use settings::{Method, Settings, Trial};
 pub use tracker::Tracker;
 pub use trainer::Trainer;
-pub use validation::evaluate;
+pub use validation::{evaluate, evaluate_in};
 
 pub use crate::task::classify::{ClassScore, Evaluation, Teacher, Verdict};
 pub(crate) use crate::task::classify::{Mistake, Review};

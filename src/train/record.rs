@@ -14,7 +14,7 @@ use crate::Ledger;
 use crate::data::Dataset;
 use crate::error::{Error, InFile, Result};
 use crate::graph::Family;
-use crate::kernels::Machine;
+use crate::kernels::{Machine, Precision};
 use crate::model::{Replacement, check_version};
 use crate::tape::Entry;
 use crate::task::classify::Review;
@@ -179,6 +179,7 @@ impl Record {
         facts: Facts,
         folder: Option<&RunFolder>,
         progress: &Progress,
+        precision: Precision,
     ) -> Result<Self> {
         let claim = folder.map(|folder| folder.claim().cloned()).transpose()?;
         let folder = folder.map(|folder| folder.path().to_owned());
@@ -192,7 +193,7 @@ impl Record {
         let test_scores = earlier.test_scores.filter(|_| progress.stop.is_some());
         let machine = match earlier.machine.filter(|_| progress.stop.is_some()) {
             Some(machine) => machine,
-            None => Machine::glance()?,
+            None => Machine::glance(precision)?,
         };
         Ok(Self {
             format_version: VERSION,
@@ -214,9 +215,9 @@ impl Record {
 
     /// Measures the FMA peak again, and keeps the higher figure. At the start of a process its threads
     /// can share a core, which halves the first.
-    pub(super) fn confirm_peak(&mut self) -> Result<()> {
+    pub(super) fn confirm_peak(&mut self, precision: Precision) -> Result<()> {
         if let Some(Machine { fma_gflops_per_s: peak, .. }) = &mut self.machine {
-            *peak = peak.max(Machine::measure_fma(Duration::ZERO)?);
+            *peak = peak.max(Machine::peak_in(precision, Duration::ZERO)?);
         }
         Ok(())
     }
@@ -282,9 +283,9 @@ mod tests {
     #[test]
     fn a_peak_that_was_read_too_low_is_raised_and_none_is_lowered() -> Result<()> {
         let confirmed = |fma_gflops_per_s| {
-            let machine = Some(Machine { fma_gflops_per_s, ..Machine::glance()? });
+            let machine = Some(Machine { fma_gflops_per_s, ..Machine::glance(Precision::F32)? });
             let mut record = Record { machine, ..Record::default() };
-            record.confirm_peak().map(|()| record.peak_gflops_per_s())
+            record.confirm_peak(Precision::F32).map(|()| record.peak_gflops_per_s())
         };
         assert!(confirmed(0.0)? > 0.0);
         assert_eq!(confirmed(1e9)?, 1e9);

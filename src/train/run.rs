@@ -12,7 +12,7 @@ use super::state::{State, is_trained};
 use super::validation::{Validated, Validator};
 use super::weights::{Weights, check_finite};
 use super::{Event, Existing, Outcome, Plan, Record, Stage, Trainer, batch_size, facts, replicas};
-use crate::data::{Batches, Dataset};
+use crate::data::Dataset;
 use crate::error::{Error, InFile, Result, ensure};
 use crate::model::TensorReader;
 use crate::nn::name_parameters;
@@ -83,9 +83,9 @@ impl<'a> Run<'a> {
         };
         let keeper = trainer.folder.map(keeper).transpose()?;
         let optimizer = trainer.optimizer.take().unwrap_or_else(|| settings.optimizer());
-        let (pool, batch, cancel) = (Batches::pool(), settings.batch, trainer.cancel);
+        let alone = Validator::alone(model, task, runtime, settings.batch);
         Ok(Self {
-            validator: Validator { model, task, runtime, pool, ranks, batch, cancel },
+            validator: Validator { ranks, cancel: trainer.cancel, ..alone },
             state: State::new(model, optimizer, settings)?,
             buckets: Buckets::new(ranks, &parameters),
             books: Books::default(),
@@ -152,7 +152,8 @@ impl<'a> Run<'a> {
         let folder = self.keeper.as_ref().map(|keeper| keeper.folder);
         let facts =
             facts::of_run(&self.trainer, self.validator.task, [self.train, self.validation])?;
-        self.books.record = Record::start(facts, folder, &self.state.progress)?;
+        let precision = self.trainer.settings.precision;
+        self.books.record = Record::start(facts, folder, &self.state.progress, precision)?;
         if !self.trainer.has_thumbnails {
             self.books.record.leave_out_thumbnails();
         }
@@ -244,7 +245,7 @@ impl<'a> Run<'a> {
         self.state.progress.validation_seconds =
             self.ranks.of_first(start.elapsed().as_secs_f64())?;
         self.agree_on_clock()?;
-        self.books.record.confirm_peak()?;
+        self.books.record.confirm_peak(self.trainer.settings.precision)?;
         let (settings, peak) = (&self.trainer.settings, self.total_peak()?);
         let metrics = self.state.progress.close_epoch(
             stage,

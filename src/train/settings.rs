@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Precision;
 use crate::data::Augmentation;
 use crate::error::{Result, ensure};
 use crate::optim::Optimizer;
@@ -68,6 +69,8 @@ pub struct Settings {
     pub patience: Option<usize>,
     /// Stops after this long, and hurries the schedule so that it ends by then.
     pub time_budget: Option<Duration>,
+    /// That of the training steps. Validation is in `f32`, as the saved model is.
+    pub precision: Precision,
     /// It decides the first weights, the order of the images, augmentation and dropout.
     pub seed: u64,
 }
@@ -92,6 +95,7 @@ impl Default for Settings {
             freeze_statistics: false,
             patience: None,
             time_budget: None,
+            precision: Precision::F32,
             seed: 0,
         }
     }

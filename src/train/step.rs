@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::Event;
+use super::feed::Feed;
 use super::progress::{Round, Tally};
 use super::run::Run;
 use crate::data::{Batch, Batches};
@@ -38,12 +39,13 @@ impl<'a> Run<'a> {
         if self.state.progress.steps == steps_before {
             self.start_schedule()?;
         }
+        let mut feed = Feed::new(self.ranks);
         self.take_steps(batches.count(), settings.accumulate, 1.0, |run, group| {
             let share = ((run.state.progress.steps - steps_before) as f64 + 0.5) / steps;
             let share = share.max(run.state.progress.share_of_time(&settings));
             run.state.optimizer.set_rate_factor(rate * schedule.at(share));
             batches.resize(growing_size(&shape, settings.first_scale, share));
-            run.update(&batches, group)
+            run.update(&batches, &mut feed, group)
         })
     }
 
@@ -148,39 +150,46 @@ impl<'a> Run<'a> {
         result
     }
 
-    /// See [`Batches::share`].
-    pub fn fetch(&mut self, batches: &Batches, index: usize) -> Result<Option<(usize, Batch)>> {
-        let (start, share) = (Instant::now(), batches.share(index, self.ranks)?);
-        self.books.own.data_wait_seconds += start.elapsed().as_secs_f64();
-        self.books.own.images += share.as_ref().map_or(0, |(_, batch)| batch.size());
-        Ok(share)
+    /// Calls `work` on this rank's [share](Batches::share) of a batch, if it has one.
+    pub fn with_batch(
+        &mut self,
+        (batches, feed): (&Batches, &mut Feed),
+        index: usize,
+        work: impl FnOnce(&mut Self, usize, Batch) -> Result<()>,
+    ) -> Result<()> {
+        self.books.own.data_wait_seconds += feed.serve(batches, index, |first, batch| {
+            self.books.own.images += batch.size();
+            work(self, first, batch)
+        })?;
+        Ok(())
     }
 
     /// One step of the optimizer, on the gradients of a group of batches.
-    fn update(&mut self, batches: &Batches, group: Range<usize>) -> Result<()> {
+    fn update(&mut self, batches: &Batches, feed: &mut Feed, group: Range<usize>) -> Result<()> {
         let settings = self.trainer.settings.clone();
         // Every image counts the same, so a short last batch moves the weights less.
         let full = settings.batch.saturating_mul(settings.accumulate).min(batches.order().len());
         let mut gradients = Gradients::none(self.validator.runtime);
         for index in group.clone() {
-            let Some((first, batch)) = self.fetch(batches, index)? else { continue };
-            let size = batch.size();
-            let batch = self.validator.examples(self.train, batches.order(), first, batch);
-            // Each rank has dropout masks of its own.
-            let number = self.state.progress.history.len() * batches.count() + index;
-            let tape_number = (number * self.ranks.count() + self.ranks.index()) as u64;
-            let loss = self.loss(&batch, tape_number, |tape| tape)?;
-            let value = loss.item()?;
-            if !value.is_finite() {
-                drop(loss);
-                return Err(self.explain(value, &batch, tape_number));
-            }
-            self.books.own.loss_sum += f64::from(value) * size as f64;
-            let weight = size as f32 / full as f32;
-            gradients.add_those_of(&loss, weight, &mut |parameter, gradient| {
-                if index + 1 == group.end {
-                    self.buckets.offer(parameter, gradient);
+            self.with_batch((batches, feed), index, |run, first, batch| {
+                let size = batch.size();
+                let batch = run.validator.examples(run.train, batches.order(), first, batch);
+                // Each rank has dropout masks of its own.
+                let number = run.state.progress.history.len() * batches.count() + index;
+                let tape_number = (number * run.ranks.count() + run.ranks.index()) as u64;
+                let loss = run.loss(&batch, tape_number, |tape| tape)?;
+                let value = loss.item()?;
+                if !value.is_finite() {
+                    drop(loss);
+                    return Err(run.explain(value, &batch, tape_number));
                 }
+                run.books.own.loss_sum += f64::from(value) * size as f64;
+                let weight = size as f32 / full as f32;
+                gradients.add_those_of(&loss, weight, &mut |parameter, gradient| {
+                    if index + 1 == group.end {
+                        run.buckets.offer(parameter, gradient);
+                    }
+                })
             })?;
         }
         let mut gradients = self.buckets.sum(gradients, self.validator.runtime)?;

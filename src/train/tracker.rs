@@ -26,7 +26,7 @@ pub struct Tracker<'a> {
 
 struct Tracked<'a> {
     observer: Box<dyn FnMut(Event) + 'a>,
-    /// Only the epochs and the size of the first batch are known.
+    /// Only the epochs, the precision and the size of the first batch are known.
     settings: Settings,
     progress: Progress,
     /// From the first batch on.
@@ -49,7 +49,11 @@ impl<'a> Tracker<'a> {
         let start = Instant::now();
         let state = RefCell::new(Tracked {
             observer: Box::new(observer),
-            settings: Settings { epochs, ..Settings::default() },
+            settings: Settings {
+                epochs,
+                precision: runtime.stored_precision(),
+                ..Settings::default()
+            },
             progress: Progress::default(),
             record: None,
             pace: Pace::default(),
@@ -101,7 +105,12 @@ impl<'a> Tracker<'a> {
         state.settings.check()?;
         let mut facts = facts::of_model(self.model, input);
         facts.extend([fact("batch", state.settings.batch), fact("epochs", state.settings.epochs)]);
-        let record = state.record.insert(Record::start(facts, self.folder, &state.progress)?);
+        let record = state.record.insert(Record::start(
+            facts,
+            self.folder,
+            &state.progress,
+            state.settings.precision,
+        )?);
         (state.observer)(Event::Started(&Plan {
             settings: &state.settings,
             description: None,
@@ -157,7 +166,7 @@ impl<'a> Tracker<'a> {
         let ledger = self.runtime.take_ledger();
         progress.epoch.count(&ledger);
         progress.elapsed_seconds = self.start.elapsed().as_secs_f64();
-        record.confirm_peak()?;
+        record.confirm_peak(settings.precision)?;
         let metrics = progress.close_epoch(
             Stage::Network,
             &result.scores,

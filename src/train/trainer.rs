@@ -213,7 +213,7 @@ impl<'a> Trainer<'a> {
         observer: &mut dyn FnMut(Event),
     ) -> Result<Outcome<Validated>> {
         self.folder = self.folder.filter(|_| ranks.is_first());
-        let runtime = Runtime::new(self.settings.seed);
+        let runtime = Runtime::new(self.settings.seed).precision(self.settings.precision);
         let mut held = self.model.parameters();
         held.retain(|parameter| {
             self.settings.freeze_statistics && !parameter.is_learned() && !parameter.is_frozen()

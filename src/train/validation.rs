@@ -10,7 +10,7 @@ use crate::kernels::memory::Pool;
 use crate::nn::Model;
 use crate::task::classify::Classification;
 use crate::task::{Examples, Measures, Scores, Task};
-use crate::{Mode, Ranks, Role, Runtime, Var};
+use crate::{Mode, Precision, Ranks, Role, Runtime, Var};
 
 /// Runs a classifier on every input of `data`, `batch` at a time. `progress` hears how many of how
 /// many are done, and stops the work by failing.
@@ -20,9 +20,21 @@ pub fn evaluate(
     batch: usize,
     progress: impl FnMut(usize, usize) -> Result<()>,
 ) -> Result<Evaluation> {
+    evaluate_in(Precision::F32, model, data, batch, progress)
+}
+
+/// As [`evaluate`], in this precision.
+pub fn evaluate_in(
+    precision: Precision,
+    model: &dyn Model,
+    data: &dyn Dataset,
+    batch: usize,
+    progress: impl FnMut(usize, usize) -> Result<()>,
+) -> Result<Evaluation> {
     crate::data::check(data)?;
     let (task, runtime) = (&Classification::new(data, 0.0, false)?, &Runtime::new(0));
-    let measures = Validator::alone(model, task, runtime, batch).measure(data, progress)?;
+    let measures = Validator { precision, ..Validator::alone(model, task, runtime, batch) }
+        .measure(data, progress)?;
     Ok(Evaluation::new(&measures, data))
 }
 
@@ -36,6 +48,8 @@ pub(super) struct Validator<'a> {
     pub model: &'a dyn Model,
     pub task: &'a dyn Task,
     pub runtime: &'a Runtime,
+    /// It overrides the runtime's.
+    pub precision: Precision,
     pub pool: Pool,
     pub ranks: Ranks,
     pub batch: usize,
@@ -53,6 +67,7 @@ impl<'a> Validator<'a> {
             model,
             task,
             runtime,
+            precision: Precision::F32,
             pool: Batches::pool(),
             ranks: Ranks::ALONE,
             batch,
@@ -87,7 +102,8 @@ impl<'a> Validator<'a> {
             (Batches::in_pool(data, self.batch, &self.pool), vec![Vec::new(); data.len()]);
         for index in 0..batches.count() {
             if let Some((first, batch)) = batches.share(index, self.ranks)? {
-                let outputs = self.model.outputs(self.runtime.infer().input(&batch.images))?;
+                let tape = self.runtime.infer().in_precision(self.precision);
+                let outputs = self.model.outputs(tape.input(&batch.images))?;
                 let outputs = outputs.iter().map(Var::tensor).collect::<Result<Vec<_>>>()?;
                 let size = batch.size();
                 let own = self
@@ -124,7 +140,7 @@ impl<'a> Validator<'a> {
             let Some((_, batch)) = batches.share(index, self.ranks)? else { continue };
             seen += batch.size();
             let tape = self.runtime.tape(Mode::Calibrate(batch.size() as f32 / seen as f32));
-            self.model.outputs(tape.input(batch.images))?;
+            self.model.outputs(tape.in_precision(self.precision).input(batch.images))?;
         }
         replicas::average(self.ranks, &statistics, seen as f32 / sample as f32)
     }

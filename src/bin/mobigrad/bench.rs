@@ -3,9 +3,9 @@ use std::time::{Duration, Instant};
 use clap::{Args, Subcommand, ValueEnum};
 use mobigrad::bench::{KernelOp, KernelShape, Step, time_kernel};
 use mobigrad::kernels::{Machine, Padding};
-use mobigrad::{Error, Result, Runtime};
+use mobigrad::{Error, Precision, Result, Runtime};
 
-use crate::options::{Threads, Workload, print, seconds};
+use crate::options::{Numbers, Threads, Workload, print, seconds};
 
 /// Time this machine, the kernels or a whole step
 #[derive(Args)]
@@ -29,7 +29,12 @@ struct Timing {
 #[derive(Subcommand)]
 enum What {
     /// Measure the FMA peak and the memory bandwidth, which are the roofline
-    Machine(Timing),
+    Machine {
+        #[command(flatten)]
+        numbers: Numbers,
+        #[command(flatten)]
+        timing: Timing,
+    },
     /// Time the kernels on the standard shapes, or on one of yours
     #[command(
         after_help = "Example:\n  mobigrad bench kernels --op depthwise --input 32x28x28x120 --window 5 --stride 2"
@@ -45,6 +50,8 @@ enum What {
         /// Time inference instead: forward and loss
         #[arg(long)]
         infer: bool,
+        #[command(flatten)]
+        numbers: Numbers,
         #[command(flatten)]
         timing: Timing,
     },
@@ -102,12 +109,14 @@ impl Arguments {
     pub fn run(self) -> Result<()> {
         let start = Instant::now();
         match &self.what {
-            What::Machine(timing) => timing.threads.install(|| timing.machine()),
+            What::Machine { numbers, timing } => {
+                timing.threads.install(|| timing.machine(numbers.precision))
+            }
             What::Kernels(kernels) => {
                 kernels.timing.threads.install(|| kernels.timing.kernels(kernels.shapes()?))
             }
-            What::Step { workload, infer, timing } => {
-                timing.threads.install(|| timing.step(workload, *infer, start))
+            What::Step { workload, infer, numbers, timing } => {
+                timing.threads.install(|| timing.step(workload, *infer, numbers.precision, start))
             }
         }
     }
@@ -127,8 +136,14 @@ impl Timing {
         print(&format!("{line}\n"))
     }
 
-    fn step(&self, workload: &Workload, infer: bool, start: Instant) -> Result<()> {
-        let ((network, input), runtime) = (workload.build()?, Runtime::new(0));
+    fn step(
+        &self,
+        workload: &Workload,
+        infer: bool,
+        precision: Precision,
+        start: Instant,
+    ) -> Result<()> {
+        let ((network, input), runtime) = (workload.build()?, Runtime::new(0).precision(precision));
         runtime.initialize(&network)?;
         let mut step =
             if infer { Step::inference } else { Step::training }(&runtime, &network, input)?;
@@ -143,8 +158,8 @@ impl Timing {
         )
     }
 
-    fn machine(&self) -> Result<()> {
-        let machine = Machine::measure(self.budget(500))?;
+    fn machine(&self, precision: Precision) -> Result<()> {
+        let machine = Machine::measure_in(precision, self.budget(500))?;
         self.print(&machine, format_args!("{}", describe(&machine)))
     }
 

@@ -1,11 +1,11 @@
 use std::time::Duration;
 
-use mobigrad::Result;
 use mobigrad::cost::Device;
 use mobigrad::kernels::Machine;
 use mobigrad::report::Estimate;
+use mobigrad::{Precision, Result};
 
-use crate::options::{Threads, Workload, print_report};
+use crate::options::{Numbers, Threads, Workload, print_report};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,6 +25,8 @@ pub struct Arguments {
     #[arg(long, requires = "gflops")]
     gbps: Option<f64>,
     #[command(flatten)]
+    numbers: Numbers,
+    #[command(flatten)]
     threads: Threads,
     /// Print one JSON object
     #[arg(long)]
@@ -34,11 +36,17 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         let (network, input) = self.workload.build()?;
-        let device = match self.gflops.zip(self.gbps) {
-            Some((gflops_per_s, gb_per_s)) => Device { gflops_per_s, gb_per_s },
-            None => self.threads.install(|| Machine::measure(Duration::from_millis(60)))?.device(),
+        let precision = self.numbers.precision;
+        let (device, operands) = match self.gflops.zip(self.gbps) {
+            Some((gflops_per_s, gb_per_s)) => (Device { gflops_per_s, gb_per_s }, Precision::F32),
+            None => {
+                let measure = || Machine::measure_in(precision, Duration::from_millis(60));
+                let operands =
+                    if precision == Precision::F32 { precision } else { Precision::auto() };
+                (self.threads.install(measure)?.device(), operands)
+            }
         };
-        let estimate = Estimate::new(&network, input, device)?;
+        let estimate = Estimate::in_precision(&network, input, device, [precision, operands])?;
         print_report(&estimate.with_footprints(network.architecture())?, self.json)
     }
 }

@@ -4,9 +4,9 @@ use mobigrad::Result;
 use mobigrad::data::{Fingerprints, Loading, Scope, Source};
 use mobigrad::model::{Classifier, Description};
 use mobigrad::report::{Reporter, evaluation_text, findings_text, json_line, scope_text};
-use mobigrad::train::{Evaluation, evaluate};
+use mobigrad::train::{Evaluation, evaluate_in};
 
-use crate::options::{Columns, Reading, Threads, print, warn};
+use crate::options::{Columns, Numbers, Reading, Threads, print, warn};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,6 +30,8 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    numbers: Numbers,
+    #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
     reading: Reading,
@@ -40,7 +42,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         self.threads.install(|| {
-            let classifier = Classifier::open(&self.model)?;
+            let classifier = Classifier::open(&self.model)?.precision(self.numbers.precision);
             classifier.check_memory()?;
             let Description { classes, preprocessing, .. } = classifier.description();
             let open = |path| Source::open_with(path, &self.columns.layout());
@@ -56,8 +58,13 @@ impl Arguments {
             let mut reporter = Reporter::new(self.json);
             let (images, findings, scope) =
                 source.load_in_scope(classes, preprocessing, &loading, reporter.counting())?;
-            let evaluation =
-                evaluate(classifier.model(), &images, classifier.batch(), reporter.counting())?;
+            let evaluation = evaluate_in(
+                self.numbers.precision,
+                classifier.model(),
+                &images,
+                classifier.batch(),
+                reporter.counting(),
+            )?;
             drop(reporter);
             warn(&findings_text(&findings));
             let line = match self.all {

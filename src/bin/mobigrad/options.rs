@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mobigrad::data::{Loading, TableLayout};
 use mobigrad::model::{Architecture, Description, Network};
-use mobigrad::{Error, Result};
+use mobigrad::{Error, Precision, Result};
 
 #[derive(clap::Args)]
 pub struct Threads {
@@ -26,6 +26,13 @@ impl Threads {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, usize::from));
         pool.build().map_err(|cause| Error::Invalid(format!("--threads: {cause}")))?.install(work)
     }
+}
+
+#[derive(clap::Args)]
+pub struct Numbers {
+    /// The format of the images between layers: f32, bf16, or auto for the faster on this CPU
+    #[arg(long, value_name = "FORMAT", default_value = "f32")]
+    pub precision: Precision,
 }
 
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use mobigrad::model::Classifier;
 use mobigrad::report::PredictionFormat;
 use mobigrad::{Error, Result};
 
-use crate::options::{Listing, Threads, print, warn};
+use crate::options::{Listing, Numbers, Threads, print, warn};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,6 +32,8 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "json")]
     csv: bool,
     #[command(flatten)]
+    numbers: Numbers,
+    #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
     listing: Listing,
@@ -45,7 +47,8 @@ impl Arguments {
             _ => PredictionFormat::Table,
         };
         self.threads.install(|| {
-            let (classifier, mut failures) = (Classifier::open(&self.model)?, 0);
+            let classifier = Classifier::open(&self.model)?.precision(self.numbers.precision);
+            let mut failures = 0;
             classifier.check_memory()?;
             print(format.heading())?;
             for result in

@@ -7,7 +7,7 @@ use mobigrad::data::{Augmentation, Loading};
 use mobigrad::model::Fit;
 use mobigrad::report::Reporter;
 use mobigrad::train::{Existing, Freeze, Job, Method, Settings, Start};
-use mobigrad::{Error, Ranks, Result};
+use mobigrad::{Error, Precision, Ranks, Result};
 
 use crate::options::{self, Columns, Reading, Threads, duration, positive, warn};
 use crate::process::set_by_signals;
@@ -115,6 +115,9 @@ struct Recipe {
     /// Train on smaller images at first, starting at this share of each side [default: 1]
     #[arg(long, value_name = "SHARE", value_parser = positive)]
     first_scale: Option<f64>,
+    /// The format of the images between layers: f32, bf16, or auto for the faster on this CPU
+    #[arg(long, value_name = "FORMAT", default_value = "auto", value_parser = precision)]
+    precision: std::option::Option<Precision>,
     /// Make each class count the same, however few images it has
     #[arg(long)]
     balance: bool,
@@ -207,6 +210,7 @@ impl Recipe {
             average: self.ema.map(|decay| decay as f32),
             patience: self.patience.map(NonZeroUsize::get),
             time_budget: self.time,
+            precision: self.precision.unwrap_or(settings.precision),
             ..settings
         }
     }
@@ -223,6 +227,11 @@ fn freeze(text: &str) -> Result<Freeze> {
 
 fn augmentation(name: &str) -> Result<String> {
     name.parse::<Augmentation>().map(|_| name.to_owned())
+}
+
+/// `auto` leaves it to the job, so that a resumed run keeps its own.
+fn precision(text: &str) -> Result<Option<Precision>> {
+    (!text.trim().eq_ignore_ascii_case("auto")).then(|| text.parse()).transpose()
 }
 
 fn fit(text: &str) -> Result<Fit, &'static str> {

@@ -12,7 +12,7 @@ use crate::kernels::Activation;
 use crate::kernels::convolution::{self, FilterGrad, InputGrad, backprops_fuse};
 use crate::kernels::elementwise::transfer;
 use crate::kernels::fusion::{AffineActivation, NormGradient, Sink, Source, Sums, Transform};
-use crate::tape::{Backward, LaunchCost, Lazy, Pass};
+use crate::tape::{Backward, LaunchCost, Pass};
 
 const INPUT: usize = 0;
 const FILTER: usize = 1;
@@ -45,23 +45,27 @@ impl Saved {
             (None, Some(through)) => {
                 back.take_through(gradient, through, std::mem::take(&mut fused_members))?
             }
-            (sums, _) => ({ gradient }.evaluate(tape, site)?, sums.unwrap_or_default()),
+            (sums, _) => (gradient.settled(tape, site)?, sums.unwrap_or_default()),
         };
         let mut small = [back.alloc(BIAS)?, back.alloc(SCALE)?, back.alloc(SHIFT)?];
         let mut norm_backward = NormBackward::None;
         if let (true, Some(through)) = (tape.computes(), &self.activation) {
             norm_backward = self.norm_backward(&through.pending, &sums, site.len(), &mut small);
         }
-        let reads = site.len() * usize::from(self.uses_batch == Some(true));
+        let normalized = self.activation.as_ref().filter(|_| self.uses_batch == Some(true));
+        let reads = |cost: LaunchCost| match normalized {
+            Some(through) => cost.moving(site.len()).sparing(dz.saved() + through.buffer.saved()),
+            None => cost.sparing(dz.saved()),
+        };
         let source = || {
             let transform = match (&norm_backward, &self.activation) {
                 (NormBackward::Scale(scale), _) => Transform::Activate(scale),
                 (NormBackward::Batch(norm), Some(through)) => {
-                    Transform::NormGradient(norm, through.buffer.as_slice())
+                    Transform::NormGradient(norm, through.buffer.values())
                 }
                 _ => Transform::Plain,
             };
-            Source::new(dz.as_slice(), site.channels(), transform)
+            Source::new(dz.values(), site.channels(), transform)
         };
         match &self.filter {
             Some(filter) => self.backprops(filter, source, fused_members, reads, back)?,
@@ -71,7 +75,7 @@ impl Saved {
                 }
                 back.sink_into(
                     INPUT,
-                    fused_members.moving(2 * site.len() + reads),
+                    reads(fused_members.moving(2 * site.len())),
                     |simd, sink| transfer(simd, source().into(), sink.expect("it is wanted")),
                 )?;
             }
@@ -137,13 +141,13 @@ impl Saved {
         }
     }
 
-    /// `reads` is the floats that the source reads beside the gradient.
+    /// `reads` turns the cost of reading a plain gradient into that of reading the source.
     fn backprops<'a>(
         &self,
         filter: &Filter,
         source: impl Fn() -> Source<'a>,
         mut fused_members: LaunchCost,
-        reads: usize,
+        reads: impl Fn(LaunchCost) -> LaunchCost,
         back: &mut Backward,
     ) -> Result<()> {
         let (geometry, mut filter_grad) = (&filter.geometry, back.alloc(FILTER)?);
@@ -153,11 +157,14 @@ impl Saved {
         for [wants_input, wants_filter] in
             launches.into_iter().filter(|wanted| wanted.contains(&true))
         {
-            let mut cost = filter.backward_cost(wants_input, wants_filter).moving(reads);
+            let mut cost = reads(filter.backward_cost(wants_input, wants_filter));
             cost.members.append(&mut fused_members.members);
-            if wants_input && !wants_filter && back.activation_of(INPUT).is_some() {
-                cost = cost.moving(geometry.input_len());
+            if wants_filter {
+                cost = cost.sparing(self.input.as_ref().map_or(0, Value::saved));
+            } else if let Some(through) = back.activation_of(INPUT) {
+                cost = cost.moving(geometry.input_len()).sparing(through.buffer.saved());
             }
+            let (tape, site) = (back.tape, back.site);
             let mut kernel = |simd, sink: Option<Sink>| {
                 let input_grad =
                     sink.map(|sink| InputGrad { filter: filter.weights.as_slice(), sink });
@@ -167,6 +174,7 @@ impl Saved {
                     input: input.source(),
                     destination: to.as_mut_slice(),
                 });
+                let simd = tape.path_for(simd, &site.shape);
                 convolution::backward(simd, geometry, &source(), input_grad, filter_grad)
             };
             if wants_input {

@@ -7,15 +7,16 @@ use std::sync::Arc;
 
 use super::{Filter, FusedConv, Input};
 use crate::error::Result;
-use crate::fusion::value::Operand;
+use crate::fusion::value::{Operand, fill};
+use crate::fusion::{Stored, Value};
 use crate::geometry::Geometry;
 use crate::kernels::Simd;
 use crate::kernels::chain::{self, Ends, Link};
 use crate::kernels::convolution::{self, PackedFilter};
 use crate::kernels::fusion::{Epilogue, PerChannel, Sink};
 use crate::parameter::Snapshot;
-use crate::tape::{Computed, LaunchCost, Lazy, Pass, Site};
-use crate::{Tape, Tensor, Var};
+use crate::tape::{Computed, LaunchCost, Pass, Site};
+use crate::{Precision, Tape, Tensor, Var};
 
 /// Where a convolution leaves the sums over the rows of its output, as `[batch, rows, channels]`.
 pub(in crate::fusion) type RowSums = Rc<Cell<Option<Tensor>>>;
@@ -36,10 +37,11 @@ impl FusedConv {
     }
 
     /// Whether its input has only a gate pending, which is to go into the filter.
-    fn gates_filter(&self) -> bool {
+    fn gates_filter(&self, filter: &PackedFilter) -> bool {
         let Input::Ready(Operand { value, .. }) = &self.input else { return false };
         value.gate.is_some()
             && value.pending.is_none()
+            && filter.simd().operands() == Precision::F32
             && chain::gates_filter(&self.folded_filter().geometry)
     }
 
@@ -74,18 +76,21 @@ impl FusedConv {
 
     pub(super) fn run_folded(&self, tape: &Tape, site: &Site) -> Result<Computed> {
         let residual =
-            self.residual.as_ref().map(|added| added.value.evaluate(tape, site)).transpose()?;
-        let mut cost = self.chain_cost(site);
-        if residual.is_some() {
-            cost = cost.with("add", Pass::Forward, site.len() as u64).moving(site.len());
+            self.residual.as_ref().map(|added| added.value.settled(tape, site)).transpose()?;
+        let mut cost = self.chain_cost(site).sparing(self.operand().value.saved());
+        if let Some(residual) = &residual {
+            cost = cost
+                .with("add", Pass::Forward, site.len() as u64)
+                .moving(site.len())
+                .sparing(residual.saved());
         }
         let mut row_sums = match (&self.row_sums, &site.shape[..]) {
             (Some(_), &[batch, rows, _, channels]) => Some(tape.alloc(&[batch, rows, channels])?),
             _ => None,
         };
-        let output = tape.compute(site, cost, |simd, output| {
-            let (input, residual) =
-                (&self.operand().value, residual.as_ref().map(Tensor::as_slice));
+        let output = fill(tape, (site, tape.precision_of(&site.shape)), cost, |simd, output| {
+            let simd = tape.path_for(simd, &site.shape);
+            let (input, residual) = (&self.operand().value, residual.as_ref().map(Stored::values));
             let packed: Vec<_> = self.links().map(|conv| (conv, conv.packed(simd))).collect();
             let links = packed.iter().rev().map(|(conv, packed)| Link {
                 geometry: conv.folded_filter().geometry,
@@ -94,9 +99,9 @@ impl FusedConv {
             });
             match &links.collect::<Vec<_>>()[..] {
                 [Link { geometry, filter, activation }]
-                    if row_sums.is_none() && !self.gates_filter() =>
+                    if row_sums.is_none() && !self.gates_filter(filter) =>
                 {
-                    let sink = Sink::new(output, geometry.out_channels).adding(residual);
+                    let sink = Sink::storing(output, geometry.out_channels).adding(residual);
                     convolution::forward(
                         geometry,
                         &input.source(),
@@ -106,7 +111,7 @@ impl FusedConv {
                 }
                 links => {
                     let (input, gate) =
-                        (input.buffer.as_slice(), input.gate.as_ref().map(Tensor::as_slice));
+                        (input.buffer.values(), input.gate.as_ref().map(Tensor::as_slice));
                     let row_sums = row_sums.as_mut().map(Tensor::as_mut_slice);
                     chain::run(links, Ends { input, gate, residual, output, row_sums })
                 }
@@ -115,7 +120,7 @@ impl FusedConv {
         if let Some(wanted) = &self.row_sums {
             wanted.set(row_sums);
         }
-        Ok(Computed { contents: output.into(), node: None, origin: None })
+        Ok(Computed { contents: Value::from(output).into(), node: None, origin: None })
     }
 
     /// The folded filter, from the last call if everything behind it is an unchanged parameter.

@@ -9,21 +9,21 @@ use super::backward::Saved;
 use crate::error::Result;
 use crate::fusion::gradient::ActivationBackward;
 use crate::fusion::norm::{self, Coefficients};
-use crate::fusion::{Norm, Value};
+use crate::fusion::{Norm, Stored, Value};
 use crate::kernels::convolution::{self, PackedFilter};
 use crate::kernels::elementwise::transfer;
 use crate::kernels::fusion::{Epilogue, PerChannel, Sink, Source, Sums, Transform};
 use crate::kernels::{Activation, Simd};
-use crate::tape::{Computed, LaunchCost, Lazy, OpenLaunch, Pass, Site};
-use crate::{Tape, Tensor};
+use crate::tape::{Computed, LaunchCost, OpenLaunch, Pass, Site};
+use crate::{Precision, Tape};
 
 /// What the kernel leaves.
 pub(super) struct Launched {
-    /// The values before the norm.
-    buffer: Tensor,
+    /// The values before the norm, less any pivot.
+    buffer: Stored,
     coefficients: Coefficients,
     /// The values after the activation, on a tape that leaves nothing pending.
-    applied: Option<Tensor>,
+    applied: Option<Stored>,
     launch: OpenLaunch,
 }
 
@@ -43,26 +43,25 @@ impl FusedConv {
 
     pub(super) fn launch(&self, tape: &Tape, site: &Site) -> Result<Launched> {
         let mut buffer = match self.filter {
-            Some(_) => tape.alloc(&site.shape)?,
-            None => self.operand().value.evaluate(tape, site)?,
+            Some(_) => Stored::alloc(tape, &site.shape, tape.precision_of(&site.shape))?,
+            None => self.operand().value.settled(tape, site)?,
         };
-        let mut applied =
-            (self.leaves_work() && !tape.fuses()).then(|| tape.alloc(&site.shape)).transpose()?;
+        let alloc = || Stored::alloc(tape, &site.shape, buffer.precision());
+        let mut applied = (self.leaves_work() && !tape.fuses()).then(alloc).transpose()?;
         let tensors = usize::from(self.filter.is_none() && self.uses_batch_statistics())
             + 2 * usize::from(applied.is_some());
-        let (cost, channels) =
-            (self.linear_cost(site).moving(tensors * site.len()), site.channels());
+        let saved = tensors * buffer.saved()
+            + self.filter.as_ref().map_or(0, |_| self.operand().value.saved() + buffer.saved());
+        let cost = self.linear_cost(site).moving(tensors * site.len()).sparing(saved);
         let (coefficients, launch) = tape.open_launch(site, cost, |simd| {
-            let moments = self.convolve(simd, &mut buffer, channels);
-            let mut coefficients = match &self.norm {
-                Some(norm) => norm.coefficients(&moments, site),
-                None => Coefficients::none(channels),
-            };
+            let channels = site.channels();
+            let mut coefficients =
+                self.normalize(tape.path_for(simd, &site.shape), &mut buffer, site);
             if let Some(applied) = &mut applied {
                 coefficients.affine.activation = self.activation;
                 let transform = Transform::Activate(&coefficients.affine);
-                let source = Source::new(buffer.as_slice(), channels, transform);
-                transfer(simd, source.into(), Sink::new(applied.as_mut_slice(), channels));
+                let source = Source::new(buffer.values(), channels, transform);
+                transfer(simd, source.into(), applied.sink(channels));
             }
             Some(coefficients)
         })?;
@@ -70,24 +69,53 @@ impl FusedConv {
         Ok(Launched { buffer, coefficients, applied, launch })
     }
 
+    /// Fills `buffer` if there is a filter, and gives what the norm makes of it.
+    ///
+    /// Bf16 would lose a deviation that is small beside its mean. So the values are stored less a
+    /// pivot: the running mean if the norm uses it, and otherwise the batch's, in the rare second
+    /// pass that finds a need for it.
+    fn normalize(&self, simd: Simd, buffer: &mut Stored, site: &Site) -> Coefficients {
+        let Some(norm) = &self.norm else {
+            self.convolve(simd, buffer, site.channels(), None);
+            return Coefficients::none(site.channels());
+        };
+        let rounds = self.filter.is_some() && buffer.precision() == Precision::Bf16;
+        let mut pivot = rounds.then(|| norm.known_mean()).flatten();
+        let mut moments = self.convolve(simd, buffer, site.channels(), pivot.as_deref());
+        if let Some(mean) = rounds.then(|| norm.swamping_mean(&moments, site)).flatten() {
+            moments = self.convolve(simd, buffer, site.channels(), Some(&mean));
+            pivot = Some(mean);
+        }
+        norm.coefficients(&moments, pivot.as_deref(), site)
+    }
+
     /// Fills `buffer` if there is a filter, and gives its moments if the norm needs them.
-    fn convolve(&self, simd: Simd, buffer: &mut Tensor, channels: usize) -> Sums {
+    fn convolve(
+        &self,
+        simd: Simd,
+        buffer: &mut Stored,
+        channels: usize,
+        pivot: Option<&[f32]>,
+    ) -> Sums {
         let epilogue = match self.uses_batch_statistics() {
             true => Epilogue::Moments,
             false => Epilogue::Activate(Activation::Identity),
         };
         match &self.filter {
             Some(filter) => {
-                let (geometry, bias) =
-                    (&filter.geometry, filter.bias_values().map(PerChannel::from_slice));
+                let (geometry, bias) = (&filter.geometry, filter.bias_values());
+                let bias = bias.or(pivot).map(|_| {
+                    let of = |values: Option<&[f32]>, c: usize| values.map_or(0.0, |it| it[c]);
+                    PerChannel::from_fn(channels, |c| of(bias, c) - of(pivot, c))
+                });
                 let packed =
                     PackedFilter::new(simd, geometry, filter.weights.as_slice(), None, bias);
-                let sink = Sink::new(buffer.as_mut_slice(), channels).with_epilogue(epilogue);
+                let sink = buffer.sink(channels).with_epilogue(epilogue);
                 convolution::forward(geometry, &self.operand().value.source(), &packed, sink)
             }
             None if self.uses_batch_statistics() => {
-                let sink = Sink::discard(buffer.len(), channels).with_epilogue(epilogue);
-                transfer(simd, Source::plain(buffer.as_slice(), channels).into(), sink)
+                let sink = Sink::discard(buffer.values().len(), channels).with_epilogue(epilogue);
+                transfer(simd, buffer.source(channels).into(), sink)
             }
             None => Sums::default(),
         }
@@ -106,7 +134,7 @@ impl FusedConv {
             ..buffer.clone().into()
         });
         let name = launch.cost.members[0].op;
-        tape.check(site, name, &value.buffer)?;
+        value.buffer.as_tensor().map_or(Ok(()), |tensor| tape.check(site, name, tensor))?;
 
         // A bias's gradient is one of the sums that going through the activation yields.
         let activation = (leaves_work || nodes[2].is_some())
@@ -119,8 +147,13 @@ impl FusedConv {
             inverse_deviation,
             activation,
         };
-        let node =
-            tape.record(site, name.into(), nodes.into(), offer, |back| saved.backward(back))?;
+        let node = tape.record(
+            (site, value.buffer.precision()),
+            name.into(),
+            nodes.into(),
+            offer,
+            |back| saved.backward(back),
+        )?;
         Ok(Computed { contents: value.into(), node, origin: None })
     }
 }

@@ -1,32 +1,29 @@
 //! The filter gradient: the transposed windows times the output gradient.
 //!
-//! Tasks take a part of the pixels and a slice of the filter's rows. A small filter is cut by pixels,
-//! with a partial sum for each part. A large one is cut by rows, or the partial sums would outweigh
-//! the operands. Loop order within a task: blocks of pixels, strips of filter rows, panels. A 1x1
-//! convolution computes the input gradient too, [step](super::steps) by step as a block is staged.
+//! Tasks take some of the pixels and a slice of the filter's rows: see [`Cut`]. Loop order within a
+//! task: blocks of pixels, strips of filter rows, panels. A 1x1 convolution computes the input
+//! gradient too, [step](super::steps) by step as a block is staged.
 
 use std::ops::Range;
 
-use super::backprop_input::Transposed;
+use super::backprop_input::{Transposed, backward_path};
+use super::cut::Cut;
 use super::indirect_gemm::Weights;
 use super::panels::{Panels, ROW_GRAIN};
-use super::patches::{BlockOrigin, Patches, TargetPixels, Windows};
+use super::patches::{BlockOrigin, Patches, TargetPixels, Windows, Word};
 use super::steps::{Blocking, GemmStep};
 use super::tile::{Left, Right, form, multiply, slots_in};
 use crate::geometry::Geometry;
+use crate::kernels::Precision;
 use crate::kernels::convolution::{FilterGrad, InputGrad};
-use crate::kernels::fusion::{Source, Sums, Tile, TileStore, Writer, padded_pitch};
+use crate::kernels::fusion::{PairedRows, Source, Sums, Tile, TileStore, Writer, padded_pitch};
 use crate::kernels::memory::Buffer;
-use crate::kernels::parallel::{self, Split, pieces};
+use crate::kernels::parallel::{self, pieces};
 use crate::kernels::partials::Partials;
+use crate::kernels::planner::Work;
 use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
-use crate::kernels::simd::{Simd, Vector, vectorized};
+use crate::kernels::simd::{Bf16, Simd, Vector, vectorized};
 use crate::kernels::transpose::transpose_into;
-
-/// The operands must be at least this many times as large as all the partial sums.
-const OPERANDS_PER_PARTIAL: usize = 6;
-/// The fewest filter rows in a slice, since each slice stages the whole output gradient again.
-const MIN_SLICE_ROWS: usize = 120;
 
 /// The matrix that the sums are kept in.
 struct SumMatrix {
@@ -110,31 +107,43 @@ pub unsafe fn backprop_filter(
     input_grad: Option<InputGrad>,
 ) -> Sums {
     let (depth, outputs) = (geometry.taps() * geometry.in_channels, geometry.out_channels);
+    // A word takes two windows of one row.
+    let simd = match geometry.is_pointwise() || geometry.columns.output.is_multiple_of(2) {
+        true => backward_path(simd, geometry),
+        false => simd.multiplying(Precision::F32),
+    };
+    let (by_pixel, by_channel) =
+        (Word::of_pixels(simd.operands()), Word::of_channels(simd.operands()));
     let passes = 1 + usize::from(input_grad.is_some());
     let operands = passes * (geometry.input_len() + geometry.output_len());
     let multiply_adds = passes * geometry.output_pixels() * destination.len();
-    let tasks = parallel::task_count(multiply_adds, operands + destination.len());
-    let affordable = (operands / OPERANDS_PER_PARTIAL / destination.len()).max(1);
-    let parts = tasks.min(1 << affordable.ilog2()).max(geometry.output_pixels() >> 16);
-    let parts = input_grad.as_ref().map_or(parts, |grad| grad.sink.parts_for(parts));
-    let row_panels = Panels::new(simd, outputs, depth);
-    // Slices change no sum's order, so their number may follow the thread count.
-    let busy = tasks.min(2 * rayon::current_num_threads()).div_ceil(parts);
-    let slice_count = busy.min(1 << (depth / MIN_SLICE_ROWS).max(1).ilog2());
-    let slices = row_panels.slices(slice_count.max(2 / parts).min(tasks));
-
-    let widest = slices.iter().map(|slice| row_panels.span(slice).len()).max().unwrap_or(0);
-    let patches = if geometry.is_pointwise() {
-        Patches::pixels(&input, widest, streams_well(depth))
-    } else {
-        Patches::windows(&input, geometry.batch, geometry.forward_walks())
+    let work = Work::new(multiply_adds, operands + destination.len());
+    let row_panels = Panels::new(simd, by_channel.across(outputs), depth);
+    let patches_of = |width| match geometry.is_pointwise() {
+        true => Patches::pixels(&input, width, streams_well(depth), by_pixel),
+        false => Patches::windows(&input, geometry.batch, geometry.forward_walks(), by_pixel),
     };
-    let may_transpose = geometry.is_pointwise() && slices.len() == 1;
-    let matrix = SumMatrix::new(simd, depth, outputs, may_transpose);
-    let blocking = Blocking::new(&patches, &row_panels, outputs, geometry.in_channels + outputs)
-        .for_matrix(&patches, depth * outputs);
+    let mut patches = patches_of(depth);
+    let words_per_pixel = by_channel.across(geometry.in_channels + outputs);
+    let blocking =
+        Blocking::new(&patches, &row_panels, by_channel.across(outputs), words_per_pixel)
+            .for_matrix(&patches, depth * outputs);
     let blocking = if input_grad.is_some() { blocking } else { blocking.ungrouped() };
-    let split = Split::in_grains(patches.units, blocking.grain, parts);
+    let sink = input_grad.as_ref().map(|grad| &grad.sink);
+    let matrix = SumMatrix::new(simd, depth, outputs, geometry.is_pointwise());
+    // The rows of a transposed matrix are not the filter's.
+    let most_slices = if matrix.is_transposed { 1 } else { row_panels.columns.len() };
+    let cut = Cut::new(
+        work,
+        (geometry, operands),
+        (&patches, blocking),
+        sink,
+        (&row_panels, most_slices),
+    );
+    let (runs, slices) = (cut.runs, &cut.slices);
+    if geometry.is_pointwise() && slices.len() > 1 {
+        patches = patches_of(slices.iter().map(|it| row_panels.span(it).len()).max().unwrap_or(0));
+    }
     let transposed = input_grad.as_ref().map(|grad| {
         Transposed::new(
             simd,
@@ -144,41 +153,49 @@ pub unsafe fn backprop_filter(
             &row_panels,
         )
     });
-    let sink = input_grad.map(|grad| grad.sink.share(simd, split.parts));
+    let sink = input_grad.map(|grad| grad.sink.share(simd, runs.parts));
 
     let sums_len = matrix.rows * matrix.panels.padded();
     let needs_unpacking = matrix.is_transposed || sums_len != destination.len();
     let mut padded = needs_unpacking.then(|| Buffer::scratch(sums_len));
     let total = padded.as_mut().map_or(&mut *destination, |padded| &mut padded[..sums_len]);
-    let partials = Partials::new(total, split.parts);
+    let partials = Partials::new(total, cut.shares.parts);
+    let grad_rows = (sink.is_some() && by_channel != by_pixel)
+        .then(|| Patches::pixels(output_grad, outputs, true, by_channel));
     let gemm = FilterGradGemm {
         input: &input,
         output_grad,
         inputs: &patches,
-        grads: &Patches::pixels(output_grad, outputs, streams_well(outputs)),
+        grads: &Patches::pixels(output_grad, outputs, streams_well(outputs), by_pixel),
+        grad_rows: grad_rows.as_ref(),
         matrix: &matrix,
         weights: transposed.as_ref().map(|transposed| transposed.weights(&row_panels)),
         is_pointwise: geometry.is_pointwise(),
     };
 
-    parallel::for_each(split.parts * slices.len(), &|task| {
-        let (part, panels) = (task / slices.len(), &slices[task % slices.len()]);
-        let (units, rows) = (split.range(part), row_panels.span(panels));
-        let blocking = blocking.evened(units.len());
-        let sums = Tile { start: partials.share(part), pitch: matrix.panels.padded() };
-        // SAFETY: each task has its own part or its own rows, of the sums and of the sink alike,
-        // and slices start on a line. The patches were planned above, for these sources.
-        unsafe {
-            let writer =
-                sink.as_ref().map(|sink| sink.writer(part, rows.clone(), Some(blocking.block)));
-            let steps = split.parts * slices.len() * blocking.step_count(units.len(), panels.len());
-            let prefetcher =
-                &mut Prefetcher::starting_with(slots_in(multiply_adds / passes / steps));
-            let task = FilterGradTask { units, blocking, panels: panels.clone(), rows, sums };
-            vectorized!(simd, |v| gemm.run(v, task, writer, prefetcher));
+    parallel::for_each(cut.shares.parts * slices.len(), &|task| {
+        let (share, panels) = (task / slices.len(), &slices[task % slices.len()]);
+        let (rows, blocking) = (row_panels.span(panels), cut.blocking(runs.range(0).len()));
+        let sums = Tile { start: partials.share(share), pitch: matrix.panels.padded() };
+        let steps =
+            runs.parts * slices.len() * blocking.step_count(runs.range(0).len(), panels.len());
+        let prefetcher = &mut Prefetcher::starting_with(slots_in(multiply_adds / passes / steps));
+        let own = cut.shares.range(share);
+        for run in own.clone() {
+            let (units, first_unit) = (runs.range(run), runs.range(own.start).start);
+            let blocking = cut.blocking(units.len());
+            // SAFETY: each task has its own share or its own rows, of the sums and of the sink alike,
+            // and slices start on a line. The patches were planned above, for these sources.
+            unsafe {
+                let writer =
+                    sink.as_ref().map(|sink| sink.writer(run, rows.clone(), Some(blocking.block)));
+                let (panels, rows) = (panels.clone(), rows.clone());
+                let task = FilterGradTask { units, first_unit, blocking, panels, rows, sums };
+                vectorized!(simd, |v| gemm.run(v, task, writer, prefetcher));
+            }
         }
     });
-    partials.add_up(simd);
+    partials.add_up_in(simd, cut.groups);
     if let Some(padded) = padded {
         matrix.unpack(simd, &padded, destination);
     }
@@ -191,6 +208,8 @@ struct FilterGradGemm<'a> {
     output_grad: &'a Source<'a>,
     inputs: &'a Patches,
     grads: &'a Patches,
+    /// The output gradient again, if the input gradient reads it in other words.
+    grad_rows: Option<&'a Patches>,
     matrix: &'a SumMatrix,
     /// The transposed filter, if the input gradient is wanted too.
     weights: Option<Weights<'a>>,
@@ -199,6 +218,8 @@ struct FilterGradGemm<'a> {
 
 struct FilterGradTask {
     units: Range<usize>,
+    /// The block that starts here overwrites the sums, and later ones add to them.
+    first_unit: usize,
     blocking: Blocking,
     /// The slice of the filter, as panels of the transposed one and as rows.
     panels: Range<usize>,
@@ -234,7 +255,7 @@ impl<'a> FilterGradGemm<'a> {
         let Self { inputs, grads, .. } = *self;
         let mut x = StagedBlock::new(inputs, task.blocking.block);
         let mut dy = StagedBlock::new(grads, task.blocking.block * inputs.unit_pixels);
-        let mut sums = TileStore::from(task.sums.from(task.rows.start, 0));
+        let mut dy_rows = self.grad_rows.map(|rows| StagedBlock::new(rows, task.blocking.block));
         let steps = task.blocking.steps(task.units.clone(), task.panels.clone(), inputs.units);
         for (step, next) in steps {
             self.enqueue(&task, &next, writer.as_ref(), prefetcher);
@@ -248,11 +269,12 @@ impl<'a> FilterGradGemm<'a> {
                     writer.open(v, block.clone());
                 }
                 if step.is_first_group {
-                    let (outputs, to) = (0..self.outputs().len(), (dy_origin, &mut *dy.values));
-                    grads.stage(v, self.output_grad, chunk.clone(), outputs, to, prefetcher);
+                    let to = (dy_origin, &mut dy, dy_rows.as_mut());
+                    self.stage_grads(v, chunk.clone(), to, prefetcher);
                 }
                 if let (Some(weights), Some(writer)) = (self.weights, &writer) {
-                    let (left, targets) = self.grad_rows(&mut dy, dy_origin, chunk);
+                    let (left, targets) =
+                        self.grad_rows(dy_rows.as_mut().unwrap_or(&mut dy), dy_origin, chunk);
                     weights.multiply_into(
                         v,
                         left,
@@ -265,16 +287,46 @@ impl<'a> FilterGradGemm<'a> {
                     (self.input_channels(&task, &step), (x_origin, &mut *x.values));
                 inputs.stage(v, self.input, step.chunk.clone(), channels, to, prefetcher);
                 if next.opens_block() {
+                    let is_later = step.block.start > task.first_unit;
+                    let sums = TileStore::adding(task.sums.from(task.rows.start, 0), is_later);
                     let operands = self.block_operands(&task, step.block, block, &mut x, &mut dy);
                     self.matrix.add(v, operands, sums, prefetcher);
-                    // The first block overwrites the sums, and the others add to them.
-                    sums.addend = Some(sums.to);
                 }
             }
         }
         if let Some(writer) = writer {
             // SAFETY: the last block is written.
             unsafe { writer.close(v) };
+        }
+    }
+
+    /// Stages `pixels` of the output gradient for both products, in one fetch.
+    ///
+    /// # Safety
+    /// As for [`Patches::stage`].
+    #[inline(always)]
+    unsafe fn stage_grads<V: Vector>(
+        &self,
+        v: V,
+        pixels: Range<usize>,
+        (origin, dy, dy_rows): (BlockOrigin, &mut StagedBlock, Option<&mut StagedBlock>),
+        prefetcher: &mut Prefetcher,
+    ) {
+        let (source, outputs, first) =
+            (self.output_grad, 0..self.outputs().len(), [pixels.start, 0]);
+        let rows = self.grad_rows.zip(dy_rows);
+        let rows = rows.and_then(|(rows, staged)| rows.place(first, (origin, &mut staged.values)));
+        // SAFETY: the caller's promise.
+        unsafe {
+            if const { V::MAY_HAVE_DOT }
+                && let Some((rows, pairs)) =
+                    rows.zip(self.grads.place(first, (origin, &mut dy.values)))
+            {
+                let to = (rows.cast::<Bf16>(), PairedRows(pairs));
+                source.fetch(v, pixels.into(), outputs, to, prefetcher);
+            } else {
+                self.grads.stage(v, source, pixels, outputs, (origin, &mut dy.values), prefetcher);
+            }
         }
     }
 
@@ -326,9 +378,11 @@ impl<'a> FilterGradGemm<'a> {
         origin: BlockOrigin,
         pixels: Range<usize>,
     ) -> (Left<'b>, TargetPixels<'b>) {
-        let start = self.grads.locate(self.output_grad, origin, pixels.start, &dy.values);
-        let (rows, targets) = self.grads.list(0, pixels, &mut dy.windows);
-        (Left { start, rows, depth: self.outputs(), run: self.outputs().len() }, targets)
+        let grads = self.grad_rows.unwrap_or(self.grads);
+        let start = grads.locate(self.output_grad, origin, pixels.start, &dy.values);
+        let (rows, targets) = grads.list(0, pixels, &mut dy.windows);
+        let (depth, precision) = (&grads.depths[0], grads.word.precision());
+        (Left { start, rows, depth, run: depth.len(), precision }, targets)
     }
 
     /// The operands of the filter gradient over a staged block, which is `units` of the input and
@@ -349,14 +403,16 @@ impl<'a> FilterGradGemm<'a> {
         let dy_start = grads.locate(self.output_grad, dy_origin, pixels.start, &dy.values);
         let (x_windows, _) = inputs.list(0, units, &mut x.windows);
         let (dy_rows, _) = grads.list(0, pixels, &mut dy.windows);
+        let precision = inputs.word.precision();
         if self.matrix.is_transposed {
-            let left = Left { start: dy_start, rows: self.outputs(), depth: dy_rows, run: 1 };
+            let left =
+                Left { start: dy_start, rows: self.outputs(), depth: dy_rows, run: 1, precision };
             (left, Tile { start: x_start.cast_mut(), pitch: inputs.pitch })
         } else {
             // A 1x1 convolution's offsets already count from the task's first channel.
             let first_row = if self.is_pointwise { 0 } else { task.rows.start };
             let rows = &inputs.depths[0][first_row..][..task.rows.len()];
-            let left = Left { start: x_start, rows, depth: x_windows, run: 1 };
+            let left = Left { start: x_start, rows, depth: x_windows, run: 1, precision };
             (left, Tile { start: dy_start.cast_mut(), pitch: grads.pitch })
         }
     }

@@ -6,14 +6,20 @@ use super::dots;
 use super::indirect_gemm::{Weights, indirect_gemm};
 use super::pairs::depths_of;
 use super::panels::Panels;
-use super::patches::Patches;
+use super::patches::{Patches, Word};
 use crate::geometry::{Geometry, Phase, Tap, Walk};
 use crate::kernels::convolution::InputGrad;
-use crate::kernels::fusion::{Source, Sums};
+use crate::kernels::elementwise::transfer;
+use crate::kernels::fusion::{Sink, Source, Sums};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Disjoint, Split};
 use crate::kernels::simd::{Simd, vectorized};
 use crate::kernels::transpose::transpose_into;
+use crate::kernels::{Precision, ValuesMut};
+
+pub(super) fn backward_path(simd: Simd, geometry: &Geometry) -> Simd {
+    super::path_for(simd, geometry.out_channels, dots::suits_backward(simd, geometry))
+}
 
 /// # Safety
 /// The operands fit `geometry`, as `convolution::backward` checks.
@@ -23,6 +29,8 @@ pub unsafe fn backprop_input(
     output_grad: &Source,
     InputGrad { filter, sink }: InputGrad,
 ) -> Sums {
+    let simd = backward_path(simd, geometry);
+    let word = Word::of_channels(simd.operands());
     let (mut walks, mut shape, mut filter) =
         (geometry.backward_walks(), geometry.filter_shape(), Cow::from(filter));
     let sink = match mergeable_pixels(simd, geometry) {
@@ -35,12 +43,12 @@ pub unsafe fn backprop_input(
             })
             .unwrap_or_else(|sink| sink),
     };
-    let panels = &Panels::new(simd, geometry.taps() * geometry.out_channels, shape[2]);
+    let panels = &Panels::new(simd, word.across(geometry.taps() * geometry.out_channels), shape[2]);
     let transposed = Transposed::new(simd, geometry, (&filter, shape), &walks, panels);
     let patches = if geometry.is_pointwise() {
-        Patches::pixels(output_grad, geometry.out_channels, true)
+        Patches::pixels(output_grad, geometry.out_channels, true, word)
     } else {
-        Patches::windows(output_grad, geometry.batch, walks)
+        Patches::windows(output_grad, geometry.batch, walks, word)
     };
     // SAFETY: the caller's promise, and the patches were planned for this source.
     unsafe { indirect_gemm(simd, &patches, output_grad, transposed.weights(panels), sink) }
@@ -63,13 +71,18 @@ impl<'a> Transposed<'a> {
         panels: &Panels,
     ) -> Self {
         if dots::suits_backward(simd, geometry) {
-            Self::InPlace(filter.0, geometry.out_channels)
-        } else {
-            let depths = depths_of(walks, geometry.out_channels);
-            let packed = panels
-                .pack(simd, &depths, |to| transpose_panels(simd, filter, (walks, panels), to));
-            Self::Packed(packed, depths.iter().map(|depth| depth.len).sum())
+            return Self::InPlace(filter.0, geometry.out_channels);
         }
+        // Two outputs that share a word are transposed as one.
+        let ((values, [rows, columns, inputs, outputs]), operands) = (filter, simd.operands());
+        let rounded = (operands == Precision::Bf16).then(|| rounded(simd, values, outputs));
+        let values = rounded.as_ref().map_or(values, |words| &words[..values.len() / 2]);
+        let outputs = operands.words(outputs);
+        let (filter, depths) =
+            ((values, [rows, columns, inputs, outputs]), depths_of(walks, outputs));
+        let packed =
+            panels.pack(simd, &depths, |to| transpose_panels(simd, filter, (walks, panels), to));
+        Self::Packed(packed, depths.iter().map(|depth| depth.len).sum())
     }
 
     pub fn weights(&'a self, panels: &'a Panels) -> Weights<'a> {
@@ -78,6 +91,14 @@ impl<'a> Transposed<'a> {
             Self::InPlace(filter, run) => Weights::new(panels, (filter, *run), Some(*run)),
         }
     }
+}
+
+/// `filter` as bf16.
+fn rounded(simd: Simd, filter: &[f32], outputs: usize) -> Buffer {
+    let mut words = Buffer::scratch(filter.len() / 2);
+    let to = ValuesMut { words: &mut words[..filter.len() / 2], precision: Precision::Bf16 };
+    transfer(simd, Source::plain(filter, outputs).into(), Sink::storing(to, outputs));
+    words
 }
 
 /// How many neighbouring pixels of an input with few channels, such as an image, can share a vector.

@@ -2,14 +2,19 @@ use super::dots;
 use super::indirect_gemm::{Weights, indirect_gemm};
 use super::pairs::{Depth, depths_of};
 use super::panels::Panels;
-use super::patches::Patches;
+use super::patches::{Patches, Word};
 use crate::geometry::Geometry;
+use crate::kernels::Precision;
 use crate::kernels::convolution::PackedFilter;
 use crate::kernels::flat::Axes;
 use crate::kernels::fusion::{PerChannel, Sink, Source, Sums};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Disjoint, Split, pieces};
 use crate::kernels::simd::{Simd, Vector, vectorized};
+
+pub fn forward_path(simd: Simd, geometry: &Geometry) -> Simd {
+    super::path_for(simd, geometry.in_channels, dots::suits_forward(simd, geometry.filter_shape()))
+}
 
 /// The filter, a matrix of taps and input channels by output channels, in panels or transposed.
 pub fn pack(simd: Simd, geometry: &Geometry, filter: &[f32], scale: Option<&PerChannel>) -> Buffer {
@@ -24,8 +29,8 @@ pub fn pack(simd: Simd, geometry: &Geometry, filter: &[f32], scale: Option<&PerC
         }
         return packed;
     }
-    let panels = Panels::new(simd, depth, width);
-    let depths = depths_of(&geometry.forward_walks(), geometry.in_channels);
+    let panels = Panels::new(simd, simd.operands().words(depth), width);
+    let depths = depths_of(&geometry.forward_walks(), simd.operands().words(geometry.in_channels));
     panels.pack(simd, &depths, |to| copy_panels(simd, (filter, scale), &panels, to))
 }
 
@@ -35,7 +40,8 @@ fn copy_panels(
     panels: &Panels,
     packed: &mut [f32],
 ) {
-    let (width, depth) = (panels.count(), filter.len() / panels.count());
+    let (width, operands) = (panels.count(), simd.operands());
+    let depth = operands.words(filter.len() / width);
     assert_eq!(packed.len(), depth * panels.padded());
     assert!(scale.is_none_or(|scale| scale.len() == width));
     let to = Disjoint::new(packed);
@@ -54,10 +60,14 @@ fn copy_panels(
                             None => v.splat(1.0),
                         };
                         for row in rows.clone() {
-                            let values =
-                                lanes.load(filter.as_ptr().add(row * width + vector.start));
+                            let from = filter.as_ptr().add(row * operands.per_word() * width);
+                            let mut words = lanes.load(from.add(vector.start)) * scale;
+                            if operands == Precision::Bf16 {
+                                let next = lanes.load(from.add(width + vector.start)) * scale;
+                                words = v.to_words([words, next]);
+                            }
                             let at = row * panel.pitch + vector.start - columns.start;
-                            (values * scale).store(panel.start.cast_mut().add(at));
+                            words.store(panel.start.cast_mut().add(at));
                         }
                     }
                 }
@@ -66,7 +76,7 @@ fn copy_panels(
     });
 }
 
-/// A [packed](pack) filter with each of its rows multiplied by a factor.
+/// A [packed](pack) filter of floats with each of its rows multiplied by a factor.
 pub fn gated(simd: Simd, geometry: &Geometry, packed: &[f32], factors: &[f32]) -> Buffer {
     let (depth, outputs) = (factors.len(), geometry.out_channels);
     if dots::suits_forward(simd, geometry.filter_shape()) {
@@ -95,12 +105,13 @@ pub unsafe fn forward(
     filter: &PackedFilter,
     output: Sink,
 ) -> Sums {
+    let word = Word::of_channels(filter.simd().operands());
     let patches = if geometry.is_pointwise() {
-        Patches::pixels(input, geometry.in_channels, true)
+        Patches::pixels(input, geometry.in_channels, true, word)
     } else {
-        Patches::windows(input, geometry.batch, geometry.forward_walks())
+        Patches::windows(input, geometry.batch, geometry.forward_walks(), word)
     };
-    let depth = geometry.taps() * geometry.in_channels;
+    let depth = word.across(geometry.taps() * geometry.in_channels);
     let panels = &Panels::new(filter.simd(), depth, geometry.out_channels);
     let run =
         dots::suits_forward(filter.simd(), geometry.filter_shape()).then_some(geometry.in_channels);

@@ -15,6 +15,7 @@ use super::tile::{Left, form, multiply, slots_in};
 use crate::kernels::fusion::{PerChannel, Sink, Source, Sums, Tile, Writer};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split, pieces};
+use crate::kernels::planner::{Work, even_count};
 use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
 use crate::kernels::simd::{Simd, Vector, vectorized};
 
@@ -150,16 +151,24 @@ pub(super) unsafe fn indirect_gemm(
     let pixels = patches.first_target(patches.units);
     let mean_depth = depth.div_ceil(patches.depths.len());
     let multiply_adds = pixels * mean_depth * columns;
-    let tasks =
-        parallel::task_count(multiply_adds, source.len() + pixels * columns + depth * columns);
-    let blocking = Blocking::new(patches, weights.panels, mean_depth, source.channels() + columns);
-    let shortest = blocking.for_matrix(patches, depth * columns).block;
+    let work = Work::new(multiply_adds, source.len() + pixels * columns + depth * columns);
+    let blocking = Blocking::new(
+        patches,
+        weights.panels,
+        mean_depth,
+        patches.word.across(source.channels() + columns),
+    );
+    let long = blocking.for_matrix(patches, depth * columns).block;
+    let shortest = long.div_ceil(patches.word.precision().per_word());
     // One panel cannot be sliced, so it takes shorter parts.
     let fewest = if weights.panels.columns.len() == 1 { 4 } else { 1 };
-    let parts = sink.parts_for(tasks.min(1 << (patches.units / shortest).max(fewest).ilog2()));
+    let parts =
+        sink.parts_for(work.parts().min(even_count((patches.units / shortest).max(fewest))));
     let split = Split::in_grains(patches.units, blocking.grain, parts);
-    // Each slice stages the pixels again. They change no sum's order, so they may follow the threads.
-    let slices = weights.panels.slices(tasks.min(2 * rayon::current_num_threads()) / parts);
+    // Each slice stages the pixels again.
+    let staging = weights.panels.staging_share();
+    let slices =
+        weights.panels.slices(work.slices(split.parts, weights.panels.columns.len(), staging));
     let sink = sink.share(simd, split.parts);
 
     parallel::for_each(split.parts * slices.len(), &|task| {
@@ -198,7 +207,8 @@ pub(super) unsafe fn indirect_gemm(
                 let mut weights = weights;
                 for (phase, (depth, &run)) in patches.depths.iter().zip(&patches.runs).enumerate() {
                     let (rows, targets) = patches.list(phase, step.chunk.clone(), &mut windows);
-                    let left = Left { start, rows, depth, run };
+                    let left =
+                        Left { start, rows, depth, run, precision: patches.word.precision() };
                     weights.multiply_into(
                         v,
                         left,

@@ -86,6 +86,11 @@ impl Panels {
         }
     }
 
+    /// About the share of a product's time that goes into staging its left operand.
+    pub fn staging_share(&self) -> f64 {
+        1.0 / (1.0 + self.count() as f64 / LINE as f64)
+    }
+
     /// About `count` runs of panels, each of which starts on a cache line.
     pub fn slices(&self, count: usize) -> Vec<Range<usize>> {
         let split = Split::new(self.columns.len(), count);

@@ -7,10 +7,50 @@ use std::ops::Range;
 
 use super::pairs::depths_of;
 use crate::geometry::Walk;
-use crate::kernels::fusion::{Pixels, Source, Tile, padded_pitch};
+use crate::kernels::Precision;
+use crate::kernels::fusion::{PairedRows, Pixels, Source, Tile, padded_pitch};
 use crate::kernels::parallel::by_image;
 use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
-use crate::kernels::simd::{LINE, Vector};
+use crate::kernels::simd::{Bf16, LINE, Vector, each_vector, outlined};
+
+/// What a staged word holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Word {
+    Float,
+    /// Two neighbouring channels as bf16.
+    TwoChannels,
+    /// One channel as bf16, for a window and for the next.
+    TwoPixels,
+}
+
+impl Word {
+    /// For a product on `operands` that sums over channels.
+    pub fn of_channels(operands: Precision) -> Self {
+        if operands == Precision::Bf16 { Self::TwoChannels } else { Self::Float }
+    }
+
+    /// The same for one that sums over pixels.
+    pub fn of_pixels(operands: Precision) -> Self {
+        if operands == Precision::Bf16 { Self::TwoPixels } else { Self::Float }
+    }
+
+    #[inline(always)]
+    pub fn precision(self) -> Precision {
+        if self == Self::Float { Precision::F32 } else { Precision::Bf16 }
+    }
+
+    /// The words in a pixel's `channels`.
+    #[inline(always)]
+    pub fn across(self, channels: usize) -> usize {
+        channels >> u32::from(self == Self::TwoChannels)
+    }
+
+    /// The rows of words in `pixels`.
+    #[inline(always)]
+    fn down(self, pixels: usize) -> usize {
+        if self == Self::TwoPixels { pixels.div_ceil(2) } else { pixels }
+    }
+}
 
 /// One axis of a padded band. A *cell* is a staged row or column: a copy of a real one, or zeros.
 struct Cells {
@@ -128,7 +168,8 @@ impl TargetPixels<'_> {
 pub(super) struct Patches {
     band: Option<PaddedBand>,
     channels: usize,
-    /// Floats from one staged pixel to the next.
+    pub word: Word,
+    /// Words from one staged pixel to the next.
     pub pitch: usize,
     /// Whether the source is read where it lies.
     is_direct: bool,
@@ -143,12 +184,15 @@ pub(super) struct Patches {
 
 impl Patches {
     /// The pixels of `source`, of which at most `width` channels are staged at a time.
-    pub fn pixels(source: &Source, width: usize, may_be_direct: bool) -> Self {
-        let is_direct = may_be_direct && source.as_plain().is_some();
+    pub fn pixels(source: &Source, width: usize, may_be_direct: bool, word: Word) -> Self {
+        let is_direct =
+            may_be_direct && word != Word::TwoPixels && source.as_words(word.precision()).is_some();
+        let width = word.across(width);
         Self {
             band: None,
             channels: source.channels(),
-            pitch: if is_direct { source.channels() } else { padded_pitch(width) },
+            word,
+            pitch: if is_direct { word.across(source.channels()) } else { padded_pitch(width) },
             is_direct,
             units: source.pixels(),
             unit_pixels: 1,
@@ -157,8 +201,9 @@ impl Patches {
         }
     }
 
-    pub fn windows(source: &Source, batch: usize, walks: [Walk; 2]) -> Self {
-        let channels = source.channels();
+    /// For [`Word::TwoPixels`], a row has an even number of windows.
+    pub fn windows(source: &Source, batch: usize, walks: [Walk; 2], word: Word) -> Self {
+        let channels = word.across(source.channels());
         let pitch = if channels < LINE { channels } else { padded_pitch(channels) };
         let cells = [Cells::new(&walks[0]), Cells::new(&walks[1])];
         let width = cells[1].count(walks[1].phases[0].count);
@@ -193,7 +238,8 @@ impl Patches {
         let units = batch * band.units_per_image();
         Self {
             band: Some(band),
-            channels,
+            channels: source.channels(),
+            word,
             pitch,
             is_direct: false,
             units,
@@ -211,7 +257,7 @@ impl Patches {
     pub fn staged_len(&self, units: usize) -> usize {
         match &self.band {
             _ if self.is_direct => 0,
-            None => units * self.pitch,
+            None => self.word.down(units) * self.pitch,
             Some(band) => {
                 let images = units.div_ceil(band.units_per_image()) + 1;
                 let cells = &band.cells[0];
@@ -261,10 +307,23 @@ impl Patches {
         unit: usize,
         staged: &[f32],
     ) -> *const f32 {
-        match source.as_plain().filter(|_| self.is_direct) {
-            Some(data) => data[unit * self.pitch + origin.channel..].as_ptr(),
-            None => staged.as_ptr().wrapping_add((unit - origin.unit) * self.pitch),
+        match source.as_words(self.word.precision()).filter(|_| self.is_direct) {
+            Some(data) => data[unit * self.pitch + self.word.across(origin.channel)..].as_ptr(),
+            None => staged.as_ptr().wrapping_add(self.word.down(unit - origin.unit) * self.pitch),
         }
+    }
+
+    /// Where a 1x1 convolution stages `unit` from `channel` on, unless it reads it in place.
+    #[inline(always)]
+    pub fn place(
+        &self,
+        [unit, channel]: [usize; 2],
+        (origin, staged): (BlockOrigin, &mut [f32]),
+    ) -> Option<Tile> {
+        let (row, column) = (unit - origin.unit, channel - origin.channel);
+        let tile =
+            Tile::new(staged, self.pitch).from(self.word.down(row), self.word.across(column));
+        (!self.is_direct).then_some(tile)
     }
 
     /// Copies `units` of the block at `origin` to `staged`, unless they are read in place. A band
@@ -284,15 +343,14 @@ impl Patches {
         prefetcher: &mut Prefetcher,
     ) {
         let Some(band) = &self.band else {
-            if !self.is_direct {
-                let to = Tile::new(staged, self.pitch)
-                    .from(units.start - origin.unit, channels.start - origin.channel);
+            if let Some(to) = self.place([units.start, channels.start], (origin, staged)) {
                 // SAFETY: the caller's promise.
-                unsafe { source.fetch(v, units.into(), channels, to, prefetcher) };
+                unsafe { fetch_words(v, source, units, channels, (to, self.word), prefetcher) };
             }
             return;
         };
         let [rows, columns] = &band.walks;
+        let word = if self.word == Word::TwoPixels { Word::Float } else { self.word };
         for (image, positions, offset) in band.images(units) {
             for cell in 0..band.cells[0].count(positions.len()) {
                 let to = &mut staged[offset + cell * band.row_pitch..][..band.row_pitch];
@@ -306,7 +364,12 @@ impl Patches {
                     let first = (image * rows.sources + row) * columns.sources + column;
                     let (pixels, to) = (first..first + run.len(), Tile::new(to, self.pitch));
                     // SAFETY: the walks yield real pixels only, and `to` has a cell for each.
-                    unsafe { source.fetch(v, pixels.into(), 0..self.channels, to, prefetcher) };
+                    unsafe {
+                        fetch_words(v, source, pixels, 0..self.channels, (to, word), prefetcher)
+                    };
+                }
+                if const { V::MAY_HAVE_DOT } && self.word == Word::TwoPixels {
+                    pair_with_next(v, to, band.cells[1].step * self.pitch);
                 }
             }
         }
@@ -322,20 +385,22 @@ impl Patches {
     ) -> (&'a [usize], TargetPixels<'a>) {
         let Windows { offsets, rows: firsts } = windows;
         let Some(band) = &self.band else {
-            offsets.extend((offsets.len()..units.len()).map(|pixel| pixel * self.pitch));
-            return (&offsets[..units.len()], TargetPixels::From(units.start));
+            let count = self.word.down(units.len());
+            offsets.extend((offsets.len()..count).map(|row| row * self.pitch));
+            return (&offsets[..count], TargetPixels::From(units.start));
         };
         offsets.clear();
         firsts.clear();
         let [rows, columns] = &band.walks;
         let down = &rows.phases[phase / columns.phases.len()];
         let across = &columns.phases[phase % columns.phases.len()];
-        let cell_step = band.cells[1].step * self.pitch;
+        let listed = self.word.down(across.count);
+        let cell_step = band.cells[1].step * self.pitch * (across.count / listed.max(1));
         for (image, positions, offset) in band.images(units.clone()) {
             for position in positions.start..positions.end.min(down.count) {
                 let offset =
                     offset + (position - positions.start) * band.cells[0].step * band.row_pitch;
-                offsets.extend((0..across.count).map(|column| offset + column * cell_step));
+                offsets.extend((0..listed).map(|column| offset + column * cell_step));
                 let row = image * rows.targets + down.first + position * rows.target_step;
                 firsts.push(row * columns.targets + across.first);
             }
@@ -351,4 +416,42 @@ impl Patches {
     pub fn block_units(&self, pixels: usize) -> usize {
         (pixels * self.depths.len()).div_ceil(self.unit_pixels)
     }
+}
+
+/// # Safety
+/// As for [`Source::fetch`].
+#[inline(always)]
+unsafe fn fetch_words<V: Vector>(
+    v: V,
+    source: &Source,
+    pixels: Range<usize>,
+    channels: Range<usize>,
+    (to, word): (Tile, Word),
+    prefetcher: &mut Prefetcher,
+) {
+    let pixels = pixels.into();
+    // SAFETY: the caller's promise.
+    unsafe {
+        if const { !V::MAY_HAVE_DOT } || word == Word::Float {
+            source.fetch(v, pixels, channels, to, prefetcher)
+        } else if word == Word::TwoChannels {
+            source.fetch(v, pixels, channels, to.cast::<Bf16>(), prefetcher)
+        } else {
+            source.fetch(v, pixels, channels, PairedRows(to), prefetcher)
+        }
+    }
+}
+
+/// Makes each float of `row` a word, with the one that is `distance` further on.
+#[inline(always)]
+fn pair_with_next<V: Vector>(v: V, row: &mut [f32], distance: usize) {
+    let (len, row) = (row.len() - distance, row.as_mut_ptr());
+    // SAFETY: both places are in the row, and neither has been written yet.
+    outlined!(
+        v,
+        each_vector!(v, 0..len, |at, lanes| unsafe {
+            let pair = [lanes.load(row.add(at)), lanes.load(row.add(at + distance))];
+            lanes.store(v.to_words(pair), row.add(at))
+        })
+    )
 }

@@ -49,6 +49,7 @@ impl Blocking {
     /// The same with blocks long enough to be worth reading a matrix of `floats` for each.
     pub fn for_matrix(self, patches: &Patches, floats: usize) -> Self {
         let pixels = if floats > 2 * CHUNK_FLOATS { LONG_BLOCK_PIXELS } else { 0 };
+        let pixels = pixels * patches.word.precision().per_word();
         if patches.is_banded() {
             // A band is staged whole. Its windows share what is staged, so twice as many fit.
             let block = patches.block_units(2 * pixels).max(self.block);
@@ -65,6 +66,12 @@ impl Blocking {
     /// The same with one step for each block, for work that cannot start on less.
     pub fn ungrouped(self) -> Self {
         Self { chunk: self.block, group: usize::MAX / 2, ..self }
+    }
+
+    /// The same with all `units` in one block.
+    pub fn whole(self, units: usize) -> Self {
+        let chunk = if self.chunk == self.block { units } else { self.chunk };
+        Self { block: units, chunk, ..self }.evened(units)
     }
 
     /// The same with blocks that cut `units` evenly.

@@ -1,9 +1,11 @@
 //! The micro-kernel.
 //!
 //! A tile of 8 rows by 3 vectors, 6 by 4 or less stays in registers. Each step along the depth
-//! loads the right operand's vectors and broadcasts one left value for each row.
+//! loads the right operand's vectors and broadcasts one left value for each row. With the
+//! dot product each of those values is a word of two bf16, so that a step takes twice the depth.
 
 use super::pairs::add_pairs;
+use crate::kernels::Precision;
 use crate::kernels::fusion::{Tile, TileStore};
 use crate::kernels::prefetch::Prefetcher;
 use crate::kernels::simd::{Floats, LINE, Vector, opaque, outlined};
@@ -21,6 +23,8 @@ pub(super) struct Left<'a> {
     pub depth: &'a [usize],
     /// The depth comes in runs of this many neighbouring floats.
     pub run: usize,
+    /// The format of both operands, from [`Simd::operands`](crate::kernels::Simd::operands).
+    pub precision: Precision,
 }
 
 /// The right operand: `vectors` whole vectors at each step of the depth, `pitch` floats apart.
@@ -69,10 +73,17 @@ pub(super) unsafe fn multiply<V: Vector, const FORM: u8>(
             ($($rows:literal x $vectors:literal),*) => {
                 match (height.next_multiple_of(2), right.vectors) {
                     $(($rows, $vectors) if const { has_tile::<V>(FORM, $rows, $vectors) } => {
-                        // SAFETY: the caller's promise.
-                        outlined!(v, unsafe {
-                            multiply_tiles::<V, FORM, $rows, $vectors>(v, (left, done), right, to, prefetcher)
-                        })
+                        if const { V::MAY_HAVE_DOT } && left.precision == Precision::Bf16 {
+                            // SAFETY: the caller's promise.
+                            outlined!(v, unsafe {
+                                multiply_tiles::<V, FORM, $rows, $vectors, true>(v, (left, done), right, to, prefetcher)
+                            })
+                        } else {
+                            // SAFETY: the caller's promise.
+                            outlined!(v, unsafe {
+                                multiply_tiles::<V, FORM, $rows, $vectors, false>(v, (left, done), right, to, prefetcher)
+                            })
+                        }
                     })*
                     _ => unreachable!("panels are cut to fit the registers"),
                 }
@@ -98,7 +109,13 @@ const fn has_tile<V: Vector>(form: u8, rows: usize, vectors: usize) -> bool {
 /// # Safety
 /// As for [`multiply`], and the panel is `VECTORS` wide.
 #[inline(always)]
-unsafe fn multiply_tiles<V: Vector, const FORM: u8, const ROWS: usize, const VECTORS: usize>(
+unsafe fn multiply_tiles<
+    V: Vector,
+    const FORM: u8,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const DOT: bool,
+>(
     v: V,
     (left, mut first): (&Left, usize),
     right: &Right,
@@ -120,7 +137,7 @@ unsafe fn multiply_tiles<V: Vector, const FORM: u8, const ROWS: usize, const VEC
             let mut sums = initial_sums::<V, FORM, ROWS, VECTORS>(v, right);
             // A large filter's sums come from beyond the second-level cache.
             if FORM == form::ANY
-                && let Some(addend) = to.addend
+                && let (addend, true) = to.as_adding()
             {
                 prefetch_tile::<V, ROWS, VECTORS>(v, addend, first);
             }
@@ -139,8 +156,11 @@ unsafe fn multiply_tiles<V: Vector, const FORM: u8, const ROWS: usize, const VEC
                         let from = rows[row].add(at);
                         let value = if $stride == 2 { v.splat_pair(from) } else { v.splat(*from) };
                         for column in 0..VECTORS {
-                            sums[row][column] =
-                                v.pin(value.mul_add(vectors[column], sums[row][column]));
+                            let (vector, sum) = (vectors[column], &mut sums[row][column]);
+                            *sum = match DOT {
+                                true => v.dot([value, vector], *sum),
+                                false => v.pin(value.mul_add(vector, *sum)),
+                            };
                         }
                     }
                 };
@@ -258,7 +278,10 @@ unsafe fn store_sums<V: Vector, const FORM: u8, const ROWS: usize, const VECTORS
     // SAFETY: the caller's promise.
     unsafe {
         match FORM {
-            form::ANY => to.adding_only().store(v, sums, [first, 0], last),
+            form::ANY => {
+                let (to, adds) = to.as_adding();
+                TileStore::adding(to, adds).store(v, sums, [first, 0], last)
+            }
             form::PACKED => to.store(v, sums, [first, 0], last),
             _ if VECTORS <= 2 => to.store::<V, ROWS, 1>(v, add_pairs(v, sums), [first, 0], last),
             _ => to.store::<V, ROWS, 2>(v, add_pairs(v, sums), [first, 0], last),

@@ -1,4 +1,6 @@
-//! Plans a depthwise pass, and cuts it into tasks by rows.
+//! Plans a depthwise pass, and cuts it into tasks by rows and by channels.
+
+use std::ops::Range;
 
 use super::block::RunShape;
 use super::narrow::Narrow;
@@ -10,11 +12,16 @@ use crate::kernels::fusion::{PerChannel, Rows, Sink, Source, Sums, Writer};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split};
 use crate::kernels::partials::Partials;
+use crate::kernels::planner::{Work, even_count};
 use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
-use crate::kernels::simd::{Simd, vectorized};
+use crate::kernels::simd::{LINE, Simd, vectorized};
 
 /// A smaller output gains more from stacks of rows than from streaming through a buffer.
 const MIN_IN_ORDER_FLOATS: usize = 6 << 20;
+/// A pass that moves more has enough rows, and would lose by reading each in pieces.
+const MOST_SLICED_FLOATS: usize = 16 << 20;
+/// The share of the work that each further slice of the channels repeats, in listing the rows.
+const SLICING_SHARE: f64 = 0.04;
 
 /// The half of a pass that writes the target: the window times the filter. A pass has this half,
 /// an [`Accumulation`], or both.
@@ -34,6 +41,8 @@ pub(super) struct Accumulation<'a> {
 
 /// One task's share of the halves.
 pub(super) struct Halves<'a> {
+    /// The channels of the window's results.
+    pub channels: Range<usize>,
     pub correlation: Option<(&'a Correlation<'a>, Writer<'a>)>,
     /// The fixed tensor, and the sums, which are packed as the filter is.
     pub accumulation: Option<(&'a Source<'a>, *mut f32)>,
@@ -105,6 +114,10 @@ impl<'a> DepthwisePass<'a> {
             )
         };
         prefetcher.next_block();
+        // Only a pass that is small enough for the caches is sliced.
+        if halves.channels.len() < self.geometry.out_channels {
+            return;
+        }
         sliding.enqueue([rows.new_sources(targets), columns.sources_of(positions)], prefetcher);
         if let Some((fixed, _)) = halves.accumulation {
             fixed.enqueue(region(self.geometry.out_channels), prefetcher);
@@ -157,13 +170,19 @@ impl<'a> DepthwisePass<'a> {
         let passes = usize::from(correlation.is_some()) + usize::from(accumulation.is_some());
         let floats = passes * (geometry.input_len() + geometry.output_len());
         let multiply_adds = passes * geometry.output_len() * geometry.taps();
-        let mut parts = parallel::task_count(multiply_adds, floats);
+        let work = Work::new(multiply_adds, floats);
+        let mut parts = work.parts();
         if accumulation.is_some() {
             let affordable = geometry.output_pixels() / (8 * geometry.taps());
-            parts = parts.min(1 << affordable.max(2).ilog2()).max(geometry.output_pixels() >> 16);
+            parts = parts.min(even_count(affordable.max(2))).max(geometry.output_pixels() >> 16);
         }
         let parts = correlation.as_ref().map_or(parts, |(_, sink)| sink.parts_for(parts));
         let split = Split::new(geometry.batch * rows.targets, parts);
+        let is_whole =
+            matches!(staging, Staging::InOrder | Staging::Summed) || floats > MOST_SLICED_FLOATS;
+        let most_slices = if is_whole { 1 } else { geometry.out_channels / (2 * LINE) };
+        let slices = work.slices(split.parts, most_slices, SLICING_SHARE);
+        let slices = Split::in_grains(geometry.out_channels, 2 * LINE, slices);
         let correlation = correlation.map(|(how, sink)| (how, sink.share(simd, split.parts)));
         let packed_len = packed_len(geometry);
         let mut total = Buffer::scratch(packed_len);
@@ -177,19 +196,22 @@ impl<'a> DepthwisePass<'a> {
             None => None,
         };
 
-        // SAFETY: the caller's promise. The rows, and the share of the sums, are each task's alone.
-        parallel::for_each(split.parts, &|part| unsafe {
+        // SAFETY: the caller's promise. These channels of the rows, and of the share of the sums, are
+        // each task's alone.
+        parallel::for_each(split.parts * slices.parts, &|task| unsafe {
+            let (part, channels) = (task / slices.parts, slices.range(task % slices.parts));
             let correlation = correlation.as_ref().map(|(how, sink)| {
-                (
-                    how,
-                    sink.writer(part, 0..geometry.out_channels / how.summed_channels, longest_span),
-                )
+                let written = channels.start..channels.end / how.summed_channels;
+                (how, sink.writer(part, written, longest_span))
             });
             let accumulation = fixed.zip(partials.as_ref()).map(|(fixed, partials)| {
-                partials.share(part).write_bytes(0, packed_len);
+                let [start, end] = [channels.start, channels.end.next_multiple_of(LINE)]
+                    .map(|it| it * geometry.taps());
+                partials.share(part).add(start).write_bytes(0, end - start);
                 (fixed, partials.share(part))
             });
-            let (halves, targets) = (Halves { correlation, accumulation }, split.range(part));
+            let (halves, targets) =
+                (Halves { channels, correlation, accumulation }, split.range(part));
             match &narrow {
                 Some(narrow) => vectorized!(simd, |v| narrow.run(v, tiling, halves, targets)),
                 None => {

@@ -133,7 +133,7 @@ impl<'a> DepthwiseTask<'a> {
         positions: &Range<usize>,
         new: &Range<usize>,
     ) {
-        let DepthwisePass { walks: [_, columns], geometry, .. } = self.pass;
+        let columns = &self.pass.walks[1];
         let (row_start, within) = (stack.start * columns.targets, columns.targets_of(positions));
         let span = row_start + within.start..row_start + within.end;
         // SAFETY: the rows are this task's, and the phases cover each pixel of the span once. A writer
@@ -142,7 +142,7 @@ impl<'a> DepthwiseTask<'a> {
             if let Some((_, writer)) = &mut self.halves.correlation {
                 writer.open(v, span.clone());
             }
-            for channels in pieces(0..geometry.out_channels, self.tiling.group) {
+            for channels in pieces(self.halves.channels.clone(), self.tiling.group) {
                 self.sliding.fetch(v, new, &channels, &mut self.prefetcher);
                 for (index, phase) in columns.phases.iter().enumerate() {
                     let positions = positions.start..positions.end.min(phase.count);

@@ -62,7 +62,7 @@ impl Axes {
         } else if self.count == 1 {
             elementwise::scale(simd, full, scale, sums);
         } else if self.has_short_rows() {
-            let tasks = parallel::task_count(0, full.len().max(LINE * sums.len()));
+            let tasks = parallel::part_count(0, full.len().max(LINE * sums.len()));
             parallel::for_each_part(sums, LINE, tasks, |rows, sums| {
                 sum_repeats(simd, &full[rows.start * self.count..], [self.count, 1], scale, sums);
             });

@@ -10,16 +10,17 @@ use crate::kernels::fusion::{
 };
 use crate::kernels::simd::Simd;
 
-/// Does [`elementwise::transfer`], unless the work has more than one stage.
+/// Does [`elementwise::transfer`], unless the work has more than one stage or is in bf16.
 pub(in crate::kernels) fn transfer(simd: Simd, from: &Operands, to: &mut Sink) -> Option<Sums> {
     let (data, transform, per_image) = from.second().is_none().then(|| from.first().parts())?;
-    let (destination, addend, epilogue) = to.parts();
+    let (data, (destination, addend, epilogue)) = (data.as_f32()?, to.parts()?);
+    let addend = addend.map_or(Some(None), |addend| addend.as_f32().map(Some))?;
     let axes = Axes { outer: 1, count: from.first().pixels(), inner: from.first().channels() };
     if let (Transform::Plain, None, None) = (transform, per_image, addend) {
         match epilogue {
             Epilogue::Moments => return Some(moments(simd, axes, data, destination)),
             Epilogue::Gradient(affine, buffer) => {
-                return Some(gradient(simd, axes, affine, data, buffer, destination));
+                return Some(gradient(simd, axes, affine, data, buffer.as_f32()?, destination));
             }
             Epilogue::Activate(_) => {}
         }
@@ -33,7 +34,7 @@ pub(in crate::kernels) fn transfer(simd: Simd, from: &Operands, to: &mut Sink) -
         }
         (Transform::Activate(affine), None, None) => activate(simd, axes, affine, data, to),
         (Transform::NormGradient(norm, input), None, None) => {
-            norm_gradient(simd, axes, norm, data, input, to);
+            norm_gradient(simd, axes, norm, data, input.as_f32()?, to);
         }
         (_, Some(PerImage { pixels: count @ 1.., gate, offset }), None) => {
             let axes = Axes { outer: axes.count / count, count, ..axes };

@@ -201,7 +201,7 @@ impl SweepTiling {
     /// The sweep moves this many full `tensors`.
     fn new(axes: Axes, tensors: usize, has_sums: bool) -> Self {
         let Axes { outer, count, inner } = axes;
-        let tasks = parallel::task_count(0, tensors * axes.full_len());
+        let tasks = parallel::part_count(0, tensors * axes.full_len());
         if count * inner < SMALL_IMAGE {
             // A multiple of a line of images starts on a line.
             let images = LINE * (LONGEST_RUN / LINE / (count * inner)).max(1);

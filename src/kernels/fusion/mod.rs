@@ -2,7 +2,8 @@
 //!
 //! A kernel reads through a [`Source`], which applies a tensor's [`Transform`] as it loads,
 //! and writes through a [`Sink`], which takes statistics or an activation's gradient as it stores.
-//! Both see a tensor as pixels of `channels` floats, and both mask their channel tails.
+//! Both see a tensor as pixels of `channels` values, and both mask their channel tails. They are
+//! also where bf16 is widened and rounded.
 
 mod activation;
 mod coefficients;
@@ -10,7 +11,9 @@ mod grid;
 mod rows;
 mod sink;
 mod source;
+mod staging;
 mod sums;
+mod tile;
 mod tile_store;
 mod writer;
 
@@ -21,7 +24,10 @@ pub use grid::Grid;
 pub(crate) use rows::Rows;
 pub(crate) use sink::{Epilogue, Sink};
 pub(crate) use source::{PerImage, Source, Transform};
+pub(crate) use staging::{PairedRows, Staging};
 pub(crate) use sums::Sums;
+pub(crate) use tile::Tile;
+use tile::{TensorTile, typed};
 pub(crate) use tile_store::TileStore;
 pub(crate) use writer::Writer;
 
@@ -37,36 +43,6 @@ impl From<std::ops::Range<usize>> for Pixels {
     #[inline(always)]
     fn from(pixels: std::ops::Range<usize>) -> Self {
         Self { first: pixels.start, step: 1, count: pixels.len() }
-    }
-}
-
-/// A block of scratch memory: rows `pitch` floats apart, with room for whole vectors.
-#[derive(Clone, Copy)]
-pub(crate) struct Tile {
-    pub start: *mut f32,
-    pub pitch: usize,
-}
-
-impl Tile {
-    pub fn new(buffer: &mut [f32], pitch: usize) -> Self {
-        Self { start: buffer.as_mut_ptr(), pitch }
-    }
-
-    #[inline(always)]
-    pub fn at(self, row: usize, column: usize) -> *mut f32 {
-        self.start.wrapping_add(row * self.pitch + column)
-    }
-
-    /// The rows of `pixels`, from `column` on, where this tile has a row for every pixel.
-    #[inline(always)]
-    pub fn of(self, pixels: Pixels, column: usize) -> Self {
-        Self { start: self.at(pixels.first, column), pitch: self.pitch * pixels.step }
-    }
-
-    /// The part from `row` and `column` on.
-    #[inline(always)]
-    pub fn from(self, row: usize, column: usize) -> Self {
-        Self { start: self.at(row, column), ..self }
     }
 }
 

@@ -4,8 +4,10 @@ use super::sums::PartialSums;
 use super::tile_store::RegisterEpilogue;
 use super::{Activation, AffineActivation, Sums, Writer};
 use crate::kernels::parallel::Disjoint;
+use crate::kernels::planner::even_count_from;
 use crate::kernels::simd::{LINE, Simd};
 use crate::kernels::stream::{MIN_STREAMED_FLOATS, Stream};
+use crate::kernels::{Precision, Values, ValuesMut};
 
 /// The most pixels that one task should sum in 32 bits.
 const PIXELS_PER_SUM: usize = 4096;
@@ -18,31 +20,37 @@ pub(crate) enum Epilogue<'a> {
     Moments,
     /// The values are gradients at the output of an affine activation of the given buffer `y`. They
     /// are taken back through it to `dz`. The sums are of `dz` and of `dz * (y - mean)`.
-    Gradient(&'a AffineActivation, &'a [f32]),
+    Gradient(&'a AffineActivation, Values<'a>),
 }
 
 /// Where a kernel's results go: `epilogue(result + addend)`.
 pub(crate) struct Sink<'a> {
     destination: Option<&'a mut [f32]>,
+    precision: Precision,
     len: usize,
     channels: usize,
-    addend: Option<&'a [f32]>,
+    addend: Option<Values<'a>>,
     epilogue: Epilogue<'a>,
 }
 
 impl<'a> Sink<'a> {
     pub fn new(destination: &'a mut [f32], channels: usize) -> Self {
-        let len = destination.len();
-        Self { destination: Some(destination), ..Self::discard(len, channels) }
+        Self::storing(destination.into(), channels)
+    }
+
+    pub fn storing(destination: ValuesMut<'a>, channels: usize) -> Self {
+        let (len, ValuesMut { words, precision }) = (destination.shared().len(), destination);
+        assert!(channels.is_multiple_of(precision.per_word()));
+        Self { destination: Some(words), precision, ..Self::discard(len, channels) }
     }
 
     /// A sink that keeps only the sums.
     pub fn discard(len: usize, channels: usize) -> Self {
         let epilogue = Epilogue::Activate(Activation::Identity);
-        Self { destination: None, len, channels, addend: None, epilogue }
+        Self { destination: None, precision: Precision::F32, len, channels, addend: None, epilogue }
     }
 
-    pub fn adding(self, addend: Option<&'a [f32]>) -> Self {
+    pub fn adding(self, addend: Option<Values<'a>>) -> Self {
         assert!(addend.is_none_or(|addend| addend.len() == self.len));
         Self { addend, ..self }
     }
@@ -54,9 +62,10 @@ impl<'a> Sink<'a> {
         Self { epilogue, ..self }
     }
 
-    /// The destination, the addend and the epilogue.
-    pub fn parts(&mut self) -> (Option<&mut [f32]>, Option<&'a [f32]>, Epilogue<'a>) {
-        (self.destination.as_deref_mut(), self.addend, self.epilogue)
+    /// The destination, the addend and the epilogue, if the destination holds floats.
+    pub fn parts(&mut self) -> Option<(Option<&mut [f32]>, Option<Values<'a>>, Epilogue<'a>)> {
+        let parts = (self.destination.as_deref_mut(), self.addend, self.epilogue);
+        (self.precision == Precision::F32).then_some(parts)
     }
 
     /// Whether it takes `pixels` pixels of `channels` floats.
@@ -74,7 +83,7 @@ impl<'a> Sink<'a> {
     pub fn parts_for(&self, parts: usize) -> usize {
         match self.epilogue {
             Epilogue::Activate(_) => parts,
-            _ => parts.max((self.len / self.channels.max(1) / PIXELS_PER_SUM).next_power_of_two()),
+            _ => parts.max(even_count_from(self.len / self.channels.max(1) / PIXELS_PER_SUM)),
         }
     }
 
@@ -88,7 +97,7 @@ impl<'a> Sink<'a> {
     pub fn needs_buffer(&self, simd: Simd) -> bool {
         self.destination
             .as_ref()
-            .is_some_and(|to| !vectors_are_lines(simd, to.as_ptr(), self.channels))
+            .is_some_and(|to| !vectors_are_lines(simd, to.as_ptr(), self.channels, self.precision))
     }
 
     /// Readies the sink for tasks that cut its pixels into `parts`.
@@ -97,6 +106,7 @@ impl<'a> Sink<'a> {
         SharedSink {
             simd,
             destination: self.destination.map(Disjoint::new),
+            precision: self.precision,
             len: self.len,
             channels: self.channels,
             addend: self.addend,
@@ -106,8 +116,14 @@ impl<'a> Sink<'a> {
     }
 }
 
-fn vectors_are_lines(simd: Simd, tensor: *const f32, channels: usize) -> bool {
-    simd.register_file().0 == LINE
+fn vectors_are_lines(
+    simd: Simd,
+    tensor: *const f32,
+    channels: usize,
+    precision: Precision,
+) -> bool {
+    precision == Precision::F32
+        && simd.register_file().0 == LINE
         && channels.is_multiple_of(LINE)
         && tensor.addr().is_multiple_of(4 * LINE)
 }
@@ -115,9 +131,10 @@ fn vectors_are_lines(simd: Simd, tensor: *const f32, channels: usize) -> bool {
 pub(crate) struct SharedSink<'a> {
     simd: Simd,
     destination: Option<Disjoint<'a, f32>>,
+    precision: Precision,
     len: usize,
     channels: usize,
-    addend: Option<&'a [f32]>,
+    addend: Option<Values<'a>>,
     epilogue: Epilogue<'a>,
     sums: Option<PartialSums>,
 }
@@ -136,15 +153,17 @@ impl SharedSink<'_> {
         longest_span: Option<usize>,
     ) -> Writer<'_> {
         let origin = self.destination.as_ref().map_or(std::ptr::null_mut(), |to| to.at(0));
-        let stored = if origin.is_null() { 0 } else { self.len };
-        let vectors_are_lines = vectors_are_lines(self.simd, origin, self.channels);
+        let precision = self.precision;
+        let stored = if origin.is_null() { 0 } else { precision.words(self.len) };
+        let vectors_are_lines = vectors_are_lines(self.simd, origin, self.channels, precision);
         let needs_buffer = !vectors_are_lines && channels.len() == self.channels;
         Writer {
             origin,
+            precision,
             streams: stored >= MIN_STREAMED_FLOATS && vectors_are_lines,
-            stream: longest_span
-                .filter(|_| needs_buffer)
-                .and_then(|pixels| Stream::new(origin, stored, pixels * self.channels)),
+            stream: longest_span.filter(|_| needs_buffer).and_then(|pixels| {
+                Stream::new(origin, stored, precision.words(pixels * self.channels))
+            }),
             len: self.len,
             channels: self.channels,
             addend: self.addend,

@@ -5,13 +5,18 @@
 
 use std::ops::Range;
 
-use super::{AffineActivation, NormGradient, Pixels, Tile, each_activation};
+use super::{
+    AffineActivation, NormGradient, Pixels, Staging, TensorTile, Tile, each_activation, typed,
+};
 use crate::kernels::parallel::pieces;
 use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
-use crate::kernels::simd::{Vector, each_vector, outlined, times};
+use crate::kernels::simd::{LINE, Number, Vector, each_vector, outlined};
+use crate::kernels::{Precision, Values};
 
 /// Pixels for each load of the coefficients. With more, the reads would be too far from sequential.
 const GROUP: usize = 4;
+/// The pixels and channels that get their [`PerImage`] work at a time.
+const PIECE: [usize; 2] = [16, 16 * LINE];
 
 /// What the stored values stand for.
 #[derive(Clone, Copy)]
@@ -20,8 +25,8 @@ pub(crate) enum Transform<'a> {
     /// All zeros. Nothing is stored.
     Zero,
     Activate(&'a AffineActivation),
-    /// The slice is the batch norm's input.
-    NormGradient(&'a NormGradient, &'a [f32]),
+    /// The values are the batch norm's input.
+    NormGradient(&'a NormGradient, Values<'a>),
 }
 
 /// `value * gate + offset` after the transform, with one of each per image and channel.
@@ -34,7 +39,7 @@ pub(crate) struct PerImage<'a> {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Source<'a> {
-    data: &'a [f32],
+    data: Values<'a>,
     pixels: usize,
     channels: usize,
     transform: Transform<'a>,
@@ -43,14 +48,20 @@ pub(crate) struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn plain(data: &'a [f32], channels: usize) -> Self {
-        Self::new(data, channels, Transform::Plain)
+        Self::new(data.into(), channels, Transform::Plain)
     }
 
     pub fn zeros(pixels: usize, channels: usize) -> Self {
-        Self { data: &[], pixels, channels, transform: Transform::Zero, per_image: None }
+        Self {
+            data: [].as_slice().into(),
+            pixels,
+            channels,
+            transform: Transform::Zero,
+            per_image: None,
+        }
     }
 
-    pub fn new(data: &'a [f32], channels: usize, transform: Transform<'a>) -> Self {
+    pub fn new(data: Values<'a>, channels: usize, transform: Transform<'a>) -> Self {
         assert!(match transform {
             Transform::Plain | Transform::Zero => true,
             Transform::Activate(affine) => affine.has_channels(channels),
@@ -84,22 +95,29 @@ impl<'a> Source<'a> {
     }
 
     /// The stored values, and what is applied to them on loading.
-    pub fn parts(&self) -> (&'a [f32], Transform<'a>, Option<PerImage<'a>>) {
+    pub fn parts(&self) -> (Values<'a>, Transform<'a>, Option<PerImage<'a>>) {
         (self.data, self.transform, self.per_image)
     }
 
-    /// The values, if they can be read in place.
+    /// The floats, if they can be read in place.
     #[inline]
     pub fn as_plain(&self) -> Option<&'a [f32]> {
-        matches!((self.transform, self.per_image), (Transform::Plain, None)).then_some(self.data)
+        self.as_words(Precision::F32)
+    }
+
+    /// The same for values of either format.
+    #[inline]
+    pub fn as_words(&self, precision: Precision) -> Option<&'a [f32]> {
+        let is_plain = matches!((self.transform, self.per_image), (Transform::Plain, None));
+        (is_plain && self.data.precision == precision).then_some(self.data.words)
     }
 
     /// Enqueues what a fetch of `region` will read.
     #[inline]
     pub fn enqueue(&self, region: PrefetchRegion, prefetcher: &mut Prefetcher) {
-        prefetcher.enqueue(self.data, region);
+        prefetcher.enqueue_values(self.data, region);
         if let Transform::NormGradient(_, input) = self.transform {
-            prefetcher.enqueue(input, region);
+            prefetcher.enqueue_values(input, region);
         }
     }
 
@@ -127,12 +145,7 @@ impl<'a> Source<'a> {
     /// The tensor as a tile, only to be read, if it is plain.
     #[inline(always)]
     pub fn in_place(&self) -> Option<Tile> {
-        self.as_plain().map(|_| self.stored())
-    }
-
-    #[inline(always)]
-    fn stored(&self) -> Tile {
-        Tile { start: self.data.as_ptr().cast_mut(), pitch: self.channels }
+        self.as_plain().map(|data| Tile { start: data.as_ptr().cast_mut(), pitch: self.channels })
     }
 
     /// Writes `channels` of `pixels` to the rows of `to`. Where the pitch has room, the last vector
@@ -146,91 +159,126 @@ impl<'a> Source<'a> {
         v: V,
         pixels: Pixels,
         channels: Range<usize>,
-        to: Tile,
+        to: impl Staging,
         prefetcher: &mut Prefetcher,
     ) {
-        let from = self.stored().of(pixels, channels.start);
-        let (count, width) = (pixels.count, channels.len());
-        // SAFETY: the constructors checked every array's length against the tensor's, and the rest
-        // is the caller's promise.
+        // SAFETY: the caller's promise.
         unsafe {
-            match self.transform {
-                Transform::Plain if self.per_image.is_some() => {}
-                Transform::Plain if from.pitch == width && to.pitch == width => {
-                    copy(v, from.start, to.start, count * width, prefetcher)
+            match self.per_image {
+                None => self.transformed(v, pixels, channels, to, prefetcher),
+                Some(work) => {
+                    outlined!(v, self.by_image(v, work, pixels, channels, to, prefetcher))
                 }
-                Transform::Plain => {
-                    fill!(v, (from, to, count, channels), prefetcher, |_, lanes, at| lanes.load(at))
-                }
-                Transform::Zero => {
-                    fill!(v, (from, to, count, channels), prefetcher, |_, _lanes, _| v.zero())
-                }
-                Transform::Activate(affine) => {
-                    let activation = affine.activation;
-                    each_activation!(
-                        activation,
-                        fill!(v, (from, to, count, channels), prefetcher, |channel, lanes, at| {
-                            let (scale, shift) = (affine.scale.load(v, channel), affine.shift.load(v, channel));
-                            => activation.apply(lanes.load(at).mul_add(scale, shift))
-                        })
-                    )
-                }
-                Transform::NormGradient(norm, input) => {
-                    let to_input = input.as_ptr().addr().wrapping_sub(self.data.as_ptr().addr());
-                    fill!(v, (from, to, count, channels), prefetcher, |channel, lanes, at| {
-                        let (scale, slope) = (norm.scale.load(v, channel), norm.slope.load(v, channel));
-                        let (mean, offset) = (norm.mean.load(v, channel), norm.offset.load(v, channel));
-                        => {
-                            let y = lanes.load(input.as_ptr().with_addr(at.addr().wrapping_add(to_input)));
-                            lanes.load(at).mul_add(scale, (y - mean).mul_add(slope, offset))
-                        }
-                    })
-                }
-            }
-            if let Some(per_image) = self.per_image {
-                let from = if matches!(self.transform, Transform::Plain) { from } else { to };
-                per_image.apply(v, pixels, (channels, self.channels), from, to, prefetcher);
             }
         }
     }
-}
 
-impl PerImage<'_> {
-    /// Applies it on the way from one tile to another, which may be the same. The tensor has `all`
-    /// channels.
-    ///
     /// # Safety
-    /// The factors have the images and channels of these pixels, and both tiles a row for each.
+    /// As for [`Self::fetch`].
     #[inline(always)]
-    unsafe fn apply<V: Vector>(
-        self,
+    unsafe fn transformed<V: Vector>(
+        &self,
         v: V,
         pixels: Pixels,
-        (channels, all): (Range<usize>, usize),
-        from: Tile,
-        to: Tile,
+        channels: Range<usize>,
+        to: impl Staging,
         prefetcher: &mut Prefetcher,
     ) {
-        let mut done = 0;
-        while done < pixels.count {
-            let first = pixels.first + done * pixels.step;
-            let image = first / self.pixels;
-            let count =
-                ((image + 1) * self.pixels - first).div_ceil(pixels.step).min(pixels.count - done);
-            let (from, to) = (from.from(done, 0), to.from(done, 0));
-            // SAFETY: the caller's promise.
-            unsafe {
-                fill!(v, (from, to, count, channels), prefetcher, |channel, lanes, at| {
-                    let mut factors = [v.splat(1.0), v.zero()];
-                    let () = for (factor, given) in factors.iter_mut().zip([self.gate, self.offset]) {
-                        if let Some(given) = given {
-                            *factor = lanes.load(given.as_ptr().add(image * all + channel));
-                        }
-                    };
-                    => lanes.load(at).mul_add(factors[0], factors[1])
-                });
+        let rows = |values| TensorTile::reading(values, self.channels).of(pixels, channels.start);
+        let (from, count, width) = (rows(self.data), pixels.count, channels.len());
+        // SAFETY: the constructors checked every array's length against the tensor's, and the rest
+        // is the caller's promise.
+        unsafe {
+            match (self.transform, to.as_floats()) {
+                (Transform::Plain, Some(to))
+                    if from.precision == Precision::F32 && [from.pitch, to.pitch] == [width; 2] =>
+                {
+                    copy(v, from.start, to.start, count * width, prefetcher)
+                }
+                (Transform::Plain, _) => typed!([from], {
+                    fill!(v, (to, count, channels), prefetcher, |_, _, _, load| { => load!(from) })
+                }),
+                (Transform::Zero, _) => {
+                    fill!(v, (to, count, channels), prefetcher, |_, _lanes, _, _load| { => v.zero() })
+                }
+                (Transform::Activate(affine), _) => typed!([from], {
+                    let activation = affine.activation;
+                    each_activation!(
+                        activation,
+                        fill!(v, (to, count, channels), prefetcher, |channel, _, _, load| {
+                            let (scale, shift) = (affine.scale.load(v, channel), affine.shift.load(v, channel));
+                            => activation.apply(load!(from).mul_add(scale, shift))
+                        })
+                    )
+                }),
+                (Transform::NormGradient(norm, input), _) => {
+                    let input = rows(input);
+                    typed!(
+                        [from, input],
+                        fill!(v, (to, count, channels), prefetcher, |channel, _, _, load| {
+                            let (scale, slope) = (norm.scale.load(v, channel), norm.slope.load(v, channel));
+                            let (mean, offset) = (norm.mean.load(v, channel), norm.offset.load(v, channel));
+                            => load!(from).mul_add(scale, (load!(input) - mean).mul_add(slope, offset))
+                        })
+                    )
+                }
             }
-            done += count;
+        }
+    }
+
+    /// Fetches a piece at a time, with `work` in a second pass if there is a transform.
+    ///
+    /// # Safety
+    /// As for [`Self::fetch`].
+    #[inline(always)]
+    unsafe fn by_image<V: Vector>(
+        &self,
+        v: V,
+        work: PerImage,
+        pixels: Pixels,
+        all: Range<usize>,
+        to: impl Staging,
+        prefetcher: &mut Prefetcher,
+    ) {
+        #[repr(align(64))]
+        struct Spare(std::mem::MaybeUninit<[f32; PIECE[0] * PIECE[1]]>);
+        let mut spare = Spare(std::mem::MaybeUninit::uninit());
+        let spare = Tile { start: spare.0.as_mut_ptr().cast(), pitch: PIECE[1] };
+        let (mut image, mut places) = (pixels.first / work.pixels, [0; PIECE[0]]);
+        for rows in pieces(0..pixels.count, PIECE[0]) {
+            let (first, count) = (pixels.first + rows.start * pixels.step, rows.len());
+            for (row, place) in places[..count].iter_mut().enumerate() {
+                while first + row * pixels.step >= (image + 1) * work.pixels {
+                    image += 1;
+                }
+                *place = image * self.channels;
+            }
+            let (pixels, places) = (Pixels { first, count, ..pixels }, places.as_ptr());
+            for channels in pieces(all.clone(), PIECE[1]) {
+                let to = to.part(rows.start, channels.start - all.start);
+                let mut from =
+                    TensorTile::reading(self.data, self.channels).of(pixels, channels.start);
+                // SAFETY: the caller's promise, and the factors have every image and channel.
+                unsafe {
+                    if !matches!(self.transform, Transform::Plain) {
+                        self.transformed(v, pixels, channels.clone(), spare, prefetcher);
+                        from = spare.into();
+                    }
+                    typed!(
+                        [from],
+                        fill!(v, (to, count, channels), prefetcher, |channel, lanes, row, load| { => {
+                            let (mut value, place) = (load!(from), *places.add(row) + channel);
+                            if let Some(gate) = work.gate {
+                                value = value * lanes.load(gate.as_ptr().add(place));
+                            }
+                            if let Some(offset) = work.offset {
+                                value = value + lanes.load(offset.as_ptr().add(place));
+                            }
+                            value
+                        }})
+                    )
+                }
+            }
         }
     }
 }
@@ -260,34 +308,51 @@ pub(super) unsafe fn copy<V: Vector>(
     })
 }
 
-/// Stores a value to each vector of `$count` rows of `$to`, given the same place in `$from`. The
-/// statements before the arrow run once for each group of rows.
+/// Stores `$value` to each vector of `$count` rows of `$to`. In it, `$load!(tile)` is the same place
+/// of a tile. The statements before the arrow run once for each group of rows.
 macro_rules! fill {
-    ($v:ident, ($from:ident, $to:ident, $count:ident, $channels:ident), $prefetcher:ident,
-     |$channel:pat_param, $lanes:ident, $at:pat_param| { $(let $name:pat = $init:expr;)* => $value:expr }) => {{
+    ($v:ident, ($to:ident, $count:ident, $channels:ident), $prefetcher:ident,
+     |$channel:pat_param, $lanes:pat_param, $row:pat_param, $load:ident| {
+         $(let $name:pat = $init:expr;)* => $value:expr
+     }) => {{
         let (channels, prefetcher) = ($channels.clone(), &mut *$prefetcher);
         outlined!($v, {
-            let is_roomy = $to.pitch >= channels.len().next_multiple_of($v.width());
-            let mut ahead = prefetcher.lookahead($count * channels.len().div_ceil(V::LANES), 1);
+            let is_roomy = $to.holds(channels.len().next_multiple_of($v.width()));
+            let mut ahead = prefetcher.lookahead($count.div_ceil(2) * channels.len().div_ceil(V::LANES), 2);
             for rows in pieces(0..$count, GROUP) {
-                each_vector!($v, 0..channels.len(), |column, $lanes| {
-                    let $channel = channels.start + column;
+                each_vector!($v, 0..channels.len(), |column, lanes| {
+                    let ($channel, $lanes) = (channels.start + column, lanes);
                     $(let $name = $init;)*
-                    let written = if is_roomy { $v.lanes($v.width()) } else { $lanes };
-                    let (mut from, mut to) = ($from.at(rows.start, column), $to.at(rows.start, column));
-                    times!(rows.len(), {
-                        let $at = from.cast_const();
-                        ahead.turn($v);
-                        written.store($v.pin($value), to);
-                        (from, to) = (from.wrapping_add($from.pitch), to.wrapping_add($to.pitch));
-                    })
+                    let written = if is_roomy { $v.lanes($v.width()) } else { lanes };
+                    macro_rules! value {
+                        ($offset:expr) => {{
+                            let row = rows.start + $offset;
+                            #[allow(unused_macros, reason = "zeros load nothing")]
+                            macro_rules! $load {
+                                ($tile:ident) => { Number::load(lanes, $tile.at(row, column)) };
+                            }
+                            let $row = row;
+                            $v.pin($value)
+                        }};
+                    }
+                    macro_rules! write {
+                        ($offset:expr, $second:expr) => {{
+                            ahead.turn($v);
+                            $to.part(rows.start, column).part($offset, 0).write(written, value!($offset), $second)
+                        }};
+                    }
+                    if rows.len() == GROUP {
+                        write!(0, Some(value!(1)));
+                        write!(2, Some(value!(3)));
+                    } else {
+                        for pair in pieces(0..rows.len(), 2) {
+                            write!(pair.start, if pair.len() == 2 { Some(value!(pair.start + 1)) } else { None });
+                        }
+                    }
                 })
             }
         })
     }};
-    ($v:ident, $places:tt, $prefetcher:ident, |$channel:pat_param, $lanes:ident, $at:pat_param| $value:expr) => {
-        fill!($v, $places, $prefetcher, |$channel, $lanes, $at| { => $value })
-    };
 }
 
 use fill;

@@ -3,8 +3,9 @@
 //! The stores then drain while the next block is computed, where a separate loop would wait for them.
 
 use super::sums::Accumulator;
-use super::{Activation, Epilogue, Pixels, Tile};
-use crate::kernels::simd::{Floats, LINE, Lanes, Vector};
+use super::{Activation, Epilogue, Pixels, TensorTile, Tile, typed};
+use crate::kernels::Precision;
+use crate::kernels::simd::{Floats, LINE, Lanes, Number, Vector};
 
 /// The [epilogues](Epilogue) that are common enough to be compiled into every micro-kernel.
 #[derive(Clone, Copy)]
@@ -34,9 +35,9 @@ impl RegisterEpilogue {
 /// Where a micro-kernel stores its registers, and what it does to them first.
 #[derive(Clone, Copy)]
 pub(crate) struct TileStore {
-    pub to: Tile,
+    pub(super) to: TensorTile,
     /// Added first. It may be `to` itself.
-    pub addend: Option<Tile>,
+    pub(super) addend: Option<TensorTile>,
     pub(super) epilogue: RegisterEpilogue,
     /// The channel in column 0.
     pub(super) channel: usize,
@@ -47,20 +48,35 @@ pub(crate) struct TileStore {
 impl From<Tile> for TileStore {
     #[inline(always)]
     fn from(to: Tile) -> Self {
-        Self { to, addend: None, epilogue: RegisterEpilogue::None, channel: 0, streams: false }
+        Self {
+            to: to.into(),
+            addend: None,
+            epilogue: RegisterEpilogue::None,
+            channel: 0,
+            streams: false,
+        }
     }
 }
 
 impl TileStore {
+    /// One that adds to `tile`, or else overwrites it.
     #[inline(always)]
-    pub fn is_plain(&self) -> bool {
-        self.addend.is_none() && matches!(self.epilogue, RegisterEpilogue::None) && !self.streams
+    pub fn adding(tile: Tile, adds: bool) -> Self {
+        Self { addend: adds.then_some(tile.into()), ..tile.into() }
     }
 
-    /// The same with no epilogue and plain stores, as constants that the compiler can see.
+    /// What [`Self::adding`] was given. Made from that again, it has constants that the compiler sees.
     #[inline(always)]
-    pub fn adding_only(&self) -> Self {
-        Self { addend: self.addend, ..self.to.into() }
+    pub fn as_adding(&self) -> (Tile, bool) {
+        (Tile { start: self.to.start, pitch: self.to.pitch }, self.addend.is_some())
+    }
+
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.addend.is_none()
+            && matches!(self.epilogue, RegisterEpilogue::None)
+            && self.to.precision == Precision::F32
+            && !self.streams
     }
 
     /// See [`Tile::of`].
@@ -86,20 +102,20 @@ impl TileStore {
         unsafe { Accumulator::lanes(sums, self.channel).has_pivot() }
     }
 
-    /// The same channels, that many floats further on.
+    /// The same channels, that many values further on.
     #[inline(always)]
-    pub fn skipping(&self, floats: usize) -> Self {
-        let addend = self.addend.map(|addend| addend.from(0, floats));
-        Self { to: self.to.from(0, floats), addend, ..*self }
+    pub fn skipping(&self, values: usize) -> Self {
+        let addend = self.addend.map(|addend| addend.skipping(values));
+        Self { to: self.to.skipping(values), addend, ..*self }
     }
 
     /// The same memory cut into rows of `pitch`, unless the epilogue depends on the channel. The
     /// present rows must have no gaps between them.
     #[inline(always)]
     pub fn with_pitch(self, pitch: usize) -> Option<Self> {
-        let addend = self.addend.map(|addend| Tile { pitch, ..addend });
+        let addend = self.addend.map(|addend| TensorTile { pitch, ..addend });
         let is_uniform = !matches!(self.epilogue, RegisterEpilogue::Moments(_));
-        is_uniform.then_some(Self { to: Tile { pitch, ..self.to }, addend, ..self })
+        is_uniform.then_some(Self { to: TensorTile { pitch, ..self.to }, addend, ..self })
     }
 
     /// Stores the first `rows` of `values` from `row` and `column` on. The last vector of each has
@@ -119,7 +135,7 @@ impl TileStore {
         let mut lanes_of = [v.lanes(V::LANES); VECTORS];
         lanes_of[VECTORS - 1] = last;
         macro_rules! each {
-            ($tile:expr, |$value:ident, $lanes:pat_param, $at:pat_param| $body:expr) => {
+            ($tile:expr, |$value:ident, $lanes:pat_param, $at:pat_param| $body:expr) => {{
                 let (mut start, pitch) = ($tile.at(row, column), $tile.pitch);
                 for (row, vectors) in values.iter_mut().enumerate() {
                     if row < rows {
@@ -131,7 +147,7 @@ impl TileStore {
                     }
                     start = start.wrapping_add(pitch);
                 }
-            };
+            }};
         }
         // Written out by the macro, so that every index is a constant.
         macro_rules! each_column {
@@ -153,8 +169,11 @@ impl TileStore {
         }
         // SAFETY: the caller's promise.
         unsafe {
-            if let Some(addend) = &self.addend {
-                each!(addend, |value, lanes, at| *value = v.pin(*value + lanes.load(at)));
+            if let Some(addend) = self.addend {
+                typed!([addend], {
+                    each!(addend, |value, lanes, at| *value =
+                        v.pin(*value + Number::load(lanes, at)))
+                });
             }
             match self.epilogue {
                 RegisterEpilogue::None => {}
@@ -172,10 +191,11 @@ impl TileStore {
                     sums.add(moments.first, moments.second)
                 }),
             }
+            let to = self.to;
             if V::LANES == LINE && self.streams {
-                each!(self.to, |value, _, at| v.stream(*value, at));
+                each!(self.as_adding().0, |value, _, at| v.stream(*value, at));
             } else {
-                each!(self.to, |value, lanes, at| lanes.store(*value, at));
+                typed!([to], each!(to, |value, lanes, at| Number::store(lanes, *value, at, false)));
             }
         }
     }

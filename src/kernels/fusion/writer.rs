@@ -7,21 +7,26 @@ use std::ops::Range;
 
 use super::sums::Accumulator;
 use super::tile_store::RegisterEpilogue;
-use super::{Activation, AffineActivation, Epilogue, Pixels, Tile, TileStore, each_activation};
+use super::{
+    Activation, AffineActivation, Epilogue, Pixels, TensorTile, Tile, TileStore, each_activation,
+    typed,
+};
 use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
-use crate::kernels::simd::{Vector, each_vector, outlined, times};
+use crate::kernels::simd::{Number, Vector, each_vector, outlined, times};
 use crate::kernels::stream::Stream;
+use crate::kernels::{Precision, Values};
 
 pub(crate) struct Writer<'a> {
     /// Where element 0 of the tensor is, or would be, written. Null if values are discarded.
     pub(super) origin: *mut f32,
+    pub(super) precision: Precision,
     /// Whether vectors are streamed straight to the tensor.
     pub(super) streams: bool,
     /// The buffer that they are streamed through instead, if they are not whole, aligned lines.
     pub(super) stream: Option<Stream>,
     pub(super) len: usize,
     pub(super) channels: usize,
-    pub(super) addend: Option<&'a [f32]>,
+    pub(super) addend: Option<Values<'a>>,
     pub(super) epilogue: Epilogue<'a>,
     pub(super) sums: *mut Accumulator,
 }
@@ -31,10 +36,11 @@ impl Writer<'_> {
     #[inline]
     pub fn enqueue(&self, region: PrefetchRegion, prefetcher: &mut Prefetcher) {
         if let Some(addend) = self.addend {
-            prefetcher.enqueue(addend, region);
+            prefetcher.enqueue_values(addend, region);
         }
         if !self.streams && self.stream.is_none() && !self.origin.is_null() {
-            prefetcher.enqueue(std::ptr::slice_from_raw_parts(self.origin, self.len), region);
+            let words = std::ptr::slice_from_raw_parts(self.origin, self.precision.words(self.len));
+            prefetcher.enqueue(words, region.in_words(self.precision));
         }
     }
 
@@ -42,7 +48,7 @@ impl Writer<'_> {
     #[inline]
     pub fn enqueue_with_epilogue(&self, region: PrefetchRegion, prefetcher: &mut Prefetcher) {
         if let Epilogue::Gradient(_, buffer) = self.epilogue {
-            prefetcher.enqueue(buffer, region);
+            prefetcher.enqueue_values(buffer, region);
         }
         self.enqueue(region, prefetcher);
     }
@@ -54,9 +60,9 @@ impl Writer<'_> {
     #[inline(always)]
     pub unsafe fn open<V: Vector>(&mut self, v: V, span: Range<usize>) {
         if let Some(stream) = &mut self.stream {
+            let words = self.precision.words(self.channels);
             // SAFETY: the caller's promise.
-            self.origin =
-                unsafe { stream.open(v, span.start * self.channels..span.end * self.channels) };
+            self.origin = unsafe { stream.open(v, span.start * words..span.end * words) };
         }
     }
 
@@ -76,14 +82,18 @@ impl Writer<'_> {
     pub fn direct(&self) -> Option<TileStore> {
         let epilogue =
             RegisterEpilogue::of(self.epilogue, self.sums).filter(|_| !self.origin.is_null())?;
-        let rows = |start: *const f32| Tile { start: start.cast_mut(), pitch: self.channels };
         Some(TileStore {
-            to: rows(self.origin),
-            addend: self.addend.map(|addend| rows(addend.as_ptr())),
+            to: self.rows(),
+            addend: self.addend.map(|addend| TensorTile::reading(addend, self.channels)),
             epilogue,
             channel: 0,
             streams: self.streams,
         })
+    }
+
+    #[inline(always)]
+    fn rows(&self) -> TensorTile {
+        TensorTile { start: self.origin, pitch: self.channels, precision: self.precision }
     }
 
     /// Writes the rows of `tile` to `channels` of `pixels`. It may change the tile.
@@ -101,10 +111,9 @@ impl Writer<'_> {
         prefetcher: &mut Prefetcher,
     ) {
         let (first_channel, width, count) = (channels.start, channels.len(), pixels.count);
-        let rows = |start: *const f32| {
-            Tile { start: start.cast_mut(), pitch: self.channels }.of(pixels, first_channel)
-        };
-        let to = if self.origin.is_null() { tile } else { rows(self.origin) };
+        let rows = |values| TensorTile::reading(values, self.channels).of(pixels, first_channel);
+        let to =
+            if self.origin.is_null() { tile.into() } else { self.rows().of(pixels, first_channel) };
         let outgoing = Outgoing { tile, count, width, first_channel, to, streams: self.streams };
         // SAFETY: the sink checked each array's length against the tensor's, the pixels and lanes
         // are in the tensor, and an epilogue that takes sums has this writer's accumulators.
@@ -116,7 +125,7 @@ impl Writer<'_> {
                 return super::source::copy(v, tile.start, to.start, count * width, prefetcher);
             }
             if let Some(addend) = self.addend {
-                outgoing.add(v, rows(addend.as_ptr()), prefetcher);
+                outgoing.add(v, rows(addend), prefetcher);
             }
             match self.epilogue {
                 Epilogue::Activate(activation) => {
@@ -124,7 +133,7 @@ impl Writer<'_> {
                 }
                 Epilogue::Moments => outgoing.store_with_moments(v, self.sums, prefetcher),
                 Epilogue::Gradient(affine, buffer) => {
-                    outgoing.store_gradient(v, affine, rows(buffer.as_ptr()), self.sums, prefetcher)
+                    outgoing.store_gradient(v, affine, rows(buffer), self.sums, prefetcher)
                 }
             }
         }
@@ -139,7 +148,7 @@ struct Outgoing {
     count: usize,
     width: usize,
     first_channel: usize,
-    to: Tile,
+    to: TensorTile,
     streams: bool,
 }
 
@@ -149,18 +158,21 @@ impl Outgoing {
     /// # Safety
     /// The tile and `addend` have these rows and channels.
     #[inline(always)]
-    unsafe fn add<V: Vector>(self, v: V, addend: Tile, prefetcher: &mut Prefetcher) {
+    unsafe fn add<V: Vector>(self, v: V, addend: TensorTile, prefetcher: &mut Prefetcher) {
         let Self { tile, count, width, .. } = self;
         // SAFETY: the caller's promise.
         unsafe {
-            store_each!(
-                v,
-                (tile, count, width) => (tile, false),
-                addend,
-                prefetcher,
-                |column, lanes| {},
-                |x, at| x + lanes.load(at),
-                ()
+            typed!(
+                [addend],
+                store_each!(
+                    v,
+                    (tile, count, width) => (tile, false),
+                    addend,
+                    prefetcher,
+                    |column, lanes| {},
+                    |x, at| x + Number::load(lanes, at),
+                    ()
+                )
             )
         }
     }
@@ -179,14 +191,17 @@ impl Outgoing {
         unsafe {
             each_activation!(
                 activation,
-                store_each!(
-                    v,
-                    (tile, count, width) => (to, streams),
-                    to,
-                    prefetcher,
-                    |column, lanes| {},
-                    |x, _| activation.apply(x),
-                    ()
+                typed!(
+                    [to],
+                    store_each!(
+                        v,
+                        (tile, count, width) => (to, streams),
+                        to,
+                        prefetcher,
+                        |column, lanes| {},
+                        |x, _| activation.apply(x),
+                        ()
+                    )
                 )
             )
         }
@@ -204,21 +219,24 @@ impl Outgoing {
         let Self { tile, count, width, first_channel, to, streams } = self;
         // SAFETY: the caller's promise.
         unsafe {
-            store_each!(
-                v,
-                (tile, count, width) => (to, streams),
-                to,
-                prefetcher,
-                |column, lanes| {
-                    let sums = Accumulator::lanes(sums, first_channel + column);
-                    sums.ensure_pivot(v, tile.from(0, column), count);
-                    let mut moments = sums.moments(v, count);
-                },
-                |x, _| {
-                    moments.take(x);
-                    x
-                },
-                sums.add(moments.first, moments.second)
+            typed!(
+                [to],
+                store_each!(
+                    v,
+                    (tile, count, width) => (to, streams),
+                    to,
+                    prefetcher,
+                    |column, lanes| {
+                        let sums = Accumulator::lanes(sums, first_channel + column);
+                        sums.ensure_pivot(v, tile.from(0, column), count);
+                        let mut moments = sums.moments(v, count);
+                    },
+                    |x, _| {
+                        moments.take(x);
+                        x
+                    },
+                    sums.add(moments.first, moments.second)
+                )
             )
         }
     }
@@ -232,7 +250,7 @@ impl Outgoing {
         self,
         v: V,
         affine: &AffineActivation,
-        buffer: Tile,
+        buffer: TensorTile,
         sums: *mut Accumulator,
         prefetcher: &mut Prefetcher,
     ) {
@@ -242,25 +260,28 @@ impl Outgoing {
         unsafe {
             each_activation!(
                 activation,
-                store_each!(
-                    v,
-                    (tile, count, width) => (to, streams),
-                    buffer,
-                    prefetcher,
-                    |column, lanes| {
-                        let channel = first_channel + column;
-                        let (scale, shift) =
-                            (affine.scale.load(v, channel), affine.shift.load(v, channel));
-                        let (mean, mut first, mut second) =
-                            (affine.mean.load(v, channel), v.zero(), v.zero());
-                    },
-                    |gradient, at| {
-                        let y = lanes.load(at);
-                        let dz = activation.backward(y.mul_add(scale, shift), gradient);
-                        (first, second) = (first + dz, dz.mul_add(y - mean, second));
-                        dz
-                    },
-                    Accumulator::lanes(sums, channel).add(first, second)
+                typed!(
+                    [to, buffer],
+                    store_each!(
+                        v,
+                        (tile, count, width) => (to, streams),
+                        buffer,
+                        prefetcher,
+                        |column, lanes| {
+                            let channel = first_channel + column;
+                            let (scale, shift) =
+                                (affine.scale.load(v, channel), affine.shift.load(v, channel));
+                            let (mean, mut first, mut second) =
+                                (affine.mean.load(v, channel), v.zero(), v.zero());
+                        },
+                        |gradient, at| {
+                            let y = Number::load(lanes, at);
+                            let dz = activation.backward(y.mul_add(scale, shift), gradient);
+                            (first, second) = (first + dz, dz.mul_add(y - mean, second));
+                            dz
+                        },
+                        Accumulator::lanes(sums, channel).add(first, second)
+                    )
                 )
             )
         }
@@ -273,18 +294,18 @@ macro_rules! store_each {
     ($v:ident, ($tile:ident, $count:ident, $width:ident) => $to:expr, $other:expr, $prefetcher:ident,
      |$column:ident, $lanes:ident| { $($before:stmt;)* },
      |$x:ident, $at:pat_param| $value:expr, $after:expr) => {{
-        let ((to, streams), other): ((Tile, bool), Tile) = ($to, $other);
+        let ((to, streams), other) = ($to, $other);
         let prefetcher = &mut *$prefetcher;
         outlined!($v, {
             let mut ahead = prefetcher.lookahead($count * $width.div_ceil(V::LANES), 1);
             each_vector!($v, 0..$width, |$column, $lanes| {
                 $($before)*
-                let [mut from, mut at, mut beside] =
-                    [$tile.at(0, $column), to.at(0, $column), other.at(0, $column)];
+                let (mut from, mut at, mut beside) =
+                    ($tile.at(0, $column), to.at(0, $column), other.at(0, $column));
                 times!($count, {
                     let ($x, $at) = ($v.load(from), beside);
                     ahead.turn($v);
-                    $lanes.store_or_stream($v.pin($value), at, streams);
+                    Number::store($lanes, $v.pin($value), at, streams);
                     from = from.wrapping_add($tile.pitch);
                     at = at.wrapping_add(to.pitch);
                     beside = beside.wrapping_add(other.pitch);

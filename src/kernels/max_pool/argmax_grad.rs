@@ -30,7 +30,7 @@ pub(crate) fn argmax_grad(
         .map(|at| columns.reads(at).map(|(tap, column)| (tap as i32, column * channels)).collect())
         .collect();
     let tasks =
-        parallel::task_count(4 * output_grad.len() * geometry.taps(), 2 * geometry.input_len());
+        parallel::part_count(4 * output_grad.len() * geometry.taps(), 2 * geometry.input_len());
     let split = Split::new(geometry.batch * rows.targets, input_grad.parts_for(tasks));
     let sink = input_grad.share(simd, split.parts);
     let are_bytes = offset_bytes(geometry) == 1;

@@ -77,7 +77,7 @@ pub(crate) fn flat_argmax_grad(
     assert_eq!((output_grad.len(), input_grad.len()), (argmax.len(), geometry.input_len()));
     let indices = Indices::new(geometry, argmax, include_batch);
     let (tasks, height) =
-        (parallel::task_count(32 * argmax.len(), input_grad.len()), geometry.rows.input);
+        (parallel::part_count(32 * argmax.len(), input_grad.len()), geometry.rows.input);
     let row_len = indices.inputs_per_image / height;
     let mut scatter_all = |grain: usize, tasks: usize| {
         let has_strays = AtomicBool::new(false);
@@ -92,7 +92,7 @@ pub(crate) fn flat_argmax_grad(
         !has_strays.into_inner()
     };
     // Each sum has the same order in a band as in a whole image, so the cut may follow the threads.
-    let threads = rayon::current_num_threads().min(tasks);
+    let threads = parallel::threads().min(tasks);
     let is_even = geometry.batch.is_multiple_of(threads) || geometry.batch > 4 * threads;
     // Windows on the edge of a band take the slow way, on both its sides.
     let is_tall = geometry.batch * height >= 4 * threads * geometry.rows.window;
@@ -191,7 +191,7 @@ pub(crate) fn flat_argmax_grad_grad(
     let indices = Indices::new(geometry, argmax, include_batch);
     let (inputs, outputs) = (indices.inputs_per_image, indices.outputs_per_image);
     let row_len = geometry.columns.output * geometry.in_channels;
-    let tasks = parallel::task_count(32 * argmax.len(), input.len());
+    let tasks = parallel::part_count(32 * argmax.len(), input.len());
     parallel::for_each_part(output, row_len, tasks, |range, rows| {
         vectorized!(simd, |_v| for (places, to) in
             pieces(range, row_len).zip(rows.chunks_mut(row_len))

@@ -233,7 +233,8 @@ impl PoolTask<'_> {
         pixel: usize,
     ) {
         let Geometry { rows, columns, in_channels: channels, .. } = *self.geometry;
-        let output = self.writer.direct().expect("the sink is plain");
+        let store = self.writer.direct().expect("the sink is plain");
+        let (output, _) = store.as_adding();
         let ahead = &mut self.prefetcher.lookahead(taps.len() * channels.div_ceil(V::LANES), 1);
         let (form, saved, shift) = (self.form, self.saved, first_column * self.input.pitch);
         let skipped =
@@ -248,7 +249,7 @@ impl PoolTask<'_> {
                 for (vector, (best, code)) in best.into_iter().zip(codes).enumerate() {
                     let channel = channel + vector * V::LANES;
                     let at = pixel * channels + channel;
-                    lanes.store_or_stream(best, output.to.at(pixel, channel), output.streams);
+                    lanes.store_or_stream(best, output.at(pixel, channel), store.streams);
                     match form {
                         Form::None => {}
                         Form::Word => lanes.store(code, saved.add(at)),

@@ -18,7 +18,7 @@ impl LayerNorm<'_> {
     /// The rows of a task.
     fn rows_each(&self) -> usize {
         let (width, rows) = (self.scale.len(), self.input.len() / self.scale.len());
-        rows.div_ceil(parallel::task_count(0, 4 * rows * width.max(LINE))).clamp(1, LONGEST_SUM)
+        rows.div_ceil(parallel::part_count(0, 4 * rows * width.max(LINE))).clamp(1, LONGEST_SUM)
     }
 
     pub fn forward(

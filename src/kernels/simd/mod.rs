@@ -3,6 +3,7 @@
 mod floats;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod number;
 mod rows;
 mod vector;
 #[cfg(target_arch = "x86_64")]
@@ -13,10 +14,12 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 
 pub(crate) use floats::Floats;
+pub(crate) use number::{Bf16, Number};
 pub(crate) use rows::{map_rows, update_rows, visit_rows};
 use rten_simd::isa;
 pub(crate) use vector::{Lanes, Vector};
 
+use super::Precision;
 use crate::error::{Error, Result, invalid};
 
 /// Floats in the widest vector of any path, and in a cache line.
@@ -24,7 +27,10 @@ pub(crate) const LINE: usize = 16;
 
 /// A vector path that this CPU can run.
 #[derive(Clone, Copy)]
-pub struct Simd(pub(crate) Path);
+pub struct Simd {
+    pub(crate) path: Path,
+    operands: Precision,
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Path {
@@ -44,7 +50,7 @@ pub(crate) enum Path {
 macro_rules! vectorized {
     ($simd:expr, |$v:ident| $body:expr) => {{
         use $crate::kernels::simd::Path;
-        match $simd.0 {
+        match $simd.path {
             Path::Scalar($v) => $crate::kernels::simd::Vector::enter(
                 $v,
                 #[inline(always)]
@@ -138,7 +144,7 @@ impl Simd {
             #[cfg(target_arch = "aarch64")]
             isa::ArmNeonIsa::new().map(Path::Neon),
         ];
-        paths.into_iter().flatten().map(Self).collect()
+        paths.into_iter().flatten().map(|path| Self { path, operands: Precision::F32 }).collect()
     }
 
     /// The path that `MOBIGRAD_SIMD` names, or else the fastest.
@@ -155,7 +161,7 @@ impl Simd {
 
     /// `scalar`, `avx2`, `avx512` or `neon`.
     pub fn name(self) -> &'static str {
-        match self.0 {
+        match self.path {
             Path::Scalar(_) => "scalar",
             #[cfg(target_arch = "x86_64")]
             Path::Avx2(_) => "avx2",
@@ -164,6 +170,21 @@ impl Simd {
             #[cfg(target_arch = "aarch64")]
             Path::Neon(_) => "neon",
         }
+    }
+
+    /// The same path with matrix products on `operands`, if that is the faster way on this CPU.
+    pub(crate) fn multiplying(self, operands: Precision) -> Self {
+        let has_fast_dot = match self.path {
+            #[cfg(target_arch = "x86_64")]
+            Path::Avx512(_) => x86::has_fast_dot(),
+            _ => false,
+        };
+        Self { operands: if has_fast_dot { operands } else { Precision::F32 }, ..self }
+    }
+
+    /// What matrix products multiply. Bf16 is proof that the CPU has [`Vector::dot`].
+    pub(crate) fn operands(self) -> Precision {
+        self.operands
     }
 
     /// Floats in a vector, and the number of vector registers.
@@ -193,6 +214,6 @@ impl fmt::Debug for Simd {
 
 impl PartialEq for Simd {
     fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
+        (self.name(), self.operands) == (other.name(), other.operands)
     }
 }

@@ -1,7 +1,7 @@
 use rten_simd::ops::{BitOps, IntOps};
 use rten_simd::{Isa, Simd};
 
-use super::{Floats, LINE};
+use super::{Bf16, Floats, LINE, number};
 
 /// An instruction set. A value of the type is proof that the CPU has it.
 ///
@@ -14,6 +14,8 @@ pub(crate) trait Vector: Isa {
     const FREE_MASKS: bool = false;
     /// Whether `min` and `max` return their second operand when it is NaN.
     const MIN_MAX_KEEP_NAN: bool = true;
+    /// Whether some CPUs with this instruction set have [`Self::dot`].
+    const MAY_HAVE_DOT: bool = false;
 
     /// Runs `body` as a function of its own, compiled for this instruction set. The boundary keeps
     /// code small, and gives an inner loop all the registers.
@@ -109,6 +111,35 @@ pub(crate) trait Vector: Isa {
         unsafe { self.load([from.cast::<u64>().read_unaligned(); LINE / 2].as_ptr().cast()) }
     }
 
+    /// As [`Lanes::load`].
+    #[inline(always)]
+    unsafe fn load_bf16(self, lanes: Lanes<Self>, from: *const Bf16) -> Floats<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { number::load_each(lanes, from) }
+    }
+
+    /// As [`Lanes::store`].
+    #[inline(always)]
+    unsafe fn store_bf16(self, lanes: Lanes<Self>, value: Floats<Self>, to: *mut Bf16) {
+        // SAFETY: the caller's promise.
+        unsafe { number::store_each(lanes, value, to) }
+    }
+
+    /// Both values as bf16 in each lane, the first in its lower half: an operand of [`Self::dot`].
+    #[inline(always)]
+    fn to_words(self, _: [Floats<Self>; 2]) -> Floats<Self> {
+        unreachable!("only a path with the dot product pairs values")
+    }
+
+    /// `sum` plus both products of the two bf16 in each lane of two operands.
+    ///
+    /// # Safety
+    /// The CPU has it, as [`Simd::operands`](super::Simd::operands) says.
+    #[inline(always)]
+    unsafe fn dot(self, _: [Floats<Self>; 2], _sum: Floats<Self>) -> Floats<Self> {
+        unreachable!("this path has no dot product")
+    }
+
     /// A byte for each lane, as the low bits of the lanes.
     ///
     /// # Safety
@@ -185,9 +216,9 @@ pub(crate) trait Vector: Isa {
 /// The leading lanes of a vector. Memory behind the others is never touched.
 #[derive(Clone, Copy)]
 pub(crate) struct Lanes<V: Vector> {
-    v: V,
+    pub(super) v: V,
     pub count: usize,
-    mask: V::M32,
+    pub(super) mask: V::M32,
 }
 
 impl<V: Vector> Lanes<V> {
@@ -253,7 +284,7 @@ impl<V: Vector> Lanes<V> {
             bytes[lane] = words[lane].to_bits() as u8;
         }
         // SAFETY: the caller's promise.
-        unsafe { self.copy(&bytes, to) }
+        unsafe { self.copy(bytes.as_ptr(), to) }
     }
 
     /// Stores `first + lane + bits` for each lane's bits, past the caches if `streams`.
@@ -269,7 +300,7 @@ impl<V: Vector> Lanes<V> {
         // SAFETY: the caller's promise.
         unsafe {
             if !streams {
-                return self.copy(&indices, to);
+                return self.copy(indices.as_ptr(), to);
             }
             for half in [0, V::LANES] {
                 self.v.stream(
@@ -282,13 +313,13 @@ impl<V: Vector> Lanes<V> {
 
     /// A whole vector's worth is copied with a constant length, which makes it one store.
     #[inline(always)]
-    unsafe fn copy<T>(self, from: &[T; LINE], to: *mut T) {
+    pub(super) unsafe fn copy<T>(self, from: *const T, to: *mut T) {
         // SAFETY: either form writes `count` elements, which the caller vouches for.
         unsafe {
             if self.are_all() {
-                to.copy_from_nonoverlapping(from.as_ptr(), V::LANES);
+                to.copy_from_nonoverlapping(from, V::LANES);
             } else {
-                to.copy_from_nonoverlapping(from.as_ptr(), self.count);
+                to.copy_from_nonoverlapping(from, self.count);
             }
         }
     }

@@ -3,11 +3,21 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
+use std::sync::LazyLock;
 
 use rten_simd::Isa;
 use rten_simd::isa::{Avx2Isa, Avx512Isa};
 
-use super::{Floats, Vector};
+use super::number::{self, ROUNDER};
+use super::{Bf16, Floats, Lanes, Vector};
+
+/// AMD's dot product does twice the work of a multiply-add in the same time. Intel's is the slower.
+pub(super) fn has_fast_dot() -> bool {
+    static HAS_IT: LazyLock<bool> = LazyLock::new(|| {
+        is_x86_feature_detected!("avx512bf16") && __cpuid(0).ebx.to_le_bytes() == *b"Auth"
+    });
+    *HAS_IT
+}
 
 // `inline(never)` has no effect beside `target_feature`, so it is on the `enter` that calls these.
 #[target_feature(enable = "avx2,fma,f16c")]
@@ -98,6 +108,33 @@ impl Vector for Avx2Isa {
     }
 
     #[inline(always)]
+    unsafe fn load_bf16(self, lanes: Lanes<Self>, from: *const Bf16) -> Floats<Self> {
+        // SAFETY: the caller's promise. `self` proves AVX2, and both types are one vector.
+        unsafe {
+            if !lanes.are_all() {
+                return number::load_each(lanes, from);
+            }
+            let words = _mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()));
+            self.wrap(transmute::<__m256i, Raw<Self>>(_mm256_slli_epi32::<16>(words)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bf16(self, lanes: Lanes<Self>, value: Floats<Self>, to: *mut Bf16) {
+        // SAFETY: the caller's promise. `self` proves AVX2, and both types are one vector.
+        unsafe {
+            if !lanes.are_all() {
+                return number::store_each(lanes, value, to);
+            }
+            let bits = transmute::<Raw<Self>, __m256i>(value.raw);
+            let rounded = _mm256_add_epi32(bits, _mm256_set1_epi32(ROUNDER as i32));
+            let upper = _mm256_shuffle_epi8(rounded, _mm256_set1_epi64x(0x0f0e_0b0a_0706_0302));
+            let joined = _mm256_permute4x64_epi64::<0b1000>(upper);
+            _mm_storeu_si128(to.cast(), _mm256_castsi256_si128(joined))
+        }
+    }
+
+    #[inline(always)]
     fn first_lanes(self, count: usize) -> Self::M32 {
         let index = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0];
         // SAFETY: the array is one vector long.
@@ -108,6 +145,7 @@ impl Vector for Avx2Isa {
 impl Vector for Avx512Isa {
     const REGISTERS: usize = 32;
     const FREE_MASKS: bool = true;
+    const MAY_HAVE_DOT: bool = true;
 
     common!(
         with_avx512,
@@ -168,9 +206,81 @@ impl Vector for Avx512Isa {
     }
 
     #[inline(always)]
+    unsafe fn load_bf16(self, lanes: Lanes<Self>, from: *const Bf16) -> Floats<Self> {
+        // SAFETY: the caller's promise. `self` proves AVX-512, and both types are one vector.
+        unsafe {
+            let words = _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(lanes.mask, from.cast()));
+            self.wrap(transmute::<__m512i, Raw<Self>>(_mm512_slli_epi32::<16>(words)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bf16(self, lanes: Lanes<Self>, value: Floats<Self>, to: *mut Bf16) {
+        // SAFETY: the caller's promise, and `self` proves AVX-512.
+        unsafe {
+            let upper = _mm512_permutexvar_epi16(halves::<2, 0>(), rounded(value));
+            _mm256_mask_storeu_epi16(to.cast(), lanes.mask, _mm512_castsi512_si256(upper))
+        }
+    }
+
+    #[inline(always)]
+    fn to_words(self, [low, high]: [Floats<Self>; 2]) -> Floats<Self> {
+        // SAFETY: `self` proves AVX-512, and both types are one vector.
+        self.wrap(unsafe {
+            let words = _mm512_permutex2var_epi16(rounded(low), halves::<1, 31>(), rounded(high));
+            transmute::<__m512i, Raw<Self>>(words)
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn dot(self, [a, b]: [Floats<Self>; 2], sum: Floats<Self>) -> Floats<Self> {
+        // The intrinsic would need a second copy of every kernel, compiled with its feature.
+        #[inline]
+        #[target_feature(enable = "avx512f")]
+        unsafe fn dot([a, b, mut sum]: [__m512; 3]) -> __m512 {
+            // SAFETY: the caller's promise.
+            unsafe {
+                asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b,
+                     options(nostack, preserves_flags))
+            };
+            sum
+        }
+        // SAFETY: the caller's promise, and both types are one vector.
+        self.wrap(unsafe {
+            let operands = transmute::<[Raw<Self>; 3], [__m512; 3]>([a.raw, b.raw, sum.raw]);
+            transmute::<__m512, Raw<Self>>(dot(operands))
+        })
+    }
+
+    #[inline(always)]
     fn first_lanes(self, count: usize) -> Self::M32 {
         ((1u32 << count) - 1) as u16
     }
+}
+
+/// Bits whose upper halves are the values as bf16.
+#[inline(always)]
+fn rounded(value: Floats<Avx512Isa>) -> __m512i {
+    // SAFETY: the vector proves AVX-512, and both types are one vector.
+    unsafe {
+        let bits = transmute::<Raw<Avx512Isa>, __m512i>(value.raw);
+        _mm512_add_epi32(bits, _mm512_set1_epi32(ROUNDER as i32))
+    }
+}
+
+/// Picks of 16-bit halves, from the first upper one on. Every second lies `OTHER` further.
+#[inline(always)]
+fn halves<const STEP: usize, const OTHER: usize>() -> __m512i {
+    let picks = const {
+        let (mut picks, mut at) = ([0; 32], 0);
+        while at < picks.len() {
+            picks[at] = (1 + STEP * at + at % 2 * OTHER) as u16;
+            at += 1;
+        }
+        picks
+    };
+    // SAFETY: both types are 64 bytes of any bits.
+    unsafe { transmute::<[u16; 32], __m512i>(picks) }
 }
 
 /// The lanes of `a` followed by `b` that `picks` name, and those that lie `shift` lanes further on.

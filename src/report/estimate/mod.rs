@@ -16,7 +16,7 @@ use crate::graph::Graph;
 use crate::model::{Architecture, Description, Footprint};
 use crate::nn::Layer;
 use crate::train::trained_count;
-use crate::{Ledger, Runtime};
+use crate::{Ledger, Precision, Runtime};
 
 /// The memory of a process beside its tensors: code, stacks, the kernels' scratch space, and the
 /// unused ends of huge pages.
@@ -38,6 +38,8 @@ const MOST_VALUES: f64 = (1u64 << 40) as f64;
 pub struct Estimate {
     /// The batch's shape: images, rows, columns and channels.
     pub input: [usize; 4],
+    /// The format of the images between layers.
+    pub precision: Precision,
     /// The limits behind the predicted time.
     pub device: Device,
     /// Learned values, frozen or not.
@@ -74,25 +76,40 @@ impl Estimate {
     /// The cost on `device` of training `model` on the NHWC shape `input`. The model needs no
     /// values.
     pub fn new(model: &dyn Layer, input: [usize; 4], device: Device) -> Result<Self> {
+        Self::in_precision(model, input, device, [Precision::F32; 2])
+    }
+
+    /// The same with images stored in `precision`, and matrix products on `operands`. On this machine
+    /// those are bf16 where [`Precision::auto`] is, and the device's peak is then the dot product's.
+    pub fn in_precision(
+        model: &dyn Layer,
+        input: [usize; 4],
+        device: Device,
+        [precision, operands]: [Precision; 2],
+    ) -> Result<Self> {
         for (rate, unit) in [(device.gflops_per_s, "GFLOP/s"), (device.gb_per_s, "GB/s")] {
             ensure!(
                 (1e-6..=1e12).contains(&rate),
                 "the device has {rate} {unit}, and must have from 0.000001 to 1e12"
             );
         }
-        let fused = Trace::new(Runtime::shapes_only(), model, input)?;
-        let unfused = Trace::new(Runtime::shapes_only().unfused(), model, input)?;
+        let fused = Trace::new(Runtime::shapes_only().precision(precision), model, input)?;
+        let unfused =
+            Trace::new(Runtime::shapes_only().precision(precision).unfused(), model, input)?;
         let layers = layers::of(&fused, &unfused);
         let (launches, flops) = (fused.ledger.launches(), fused.ledger.flops());
         let bytes = launches.iter().map(|launch| launch.bytes).sum();
         let products = fused.ledger.members().filter(|it| it.family.is_matrix_product());
         let matrix_flops = products.map(|member| member.flops).sum();
         let weight_bytes = 4 * trained_count(model) as u64;
-        let load = Load { matrix_flops, vector_flops: flops - matrix_flops, weight_bytes, bytes };
+        // The other FLOPs gain nothing from the dot product, whose peak is twice as high.
+        let vector_flops = (flops - matrix_flops) * operands.per_word() as u64;
+        let load = Load { matrix_flops, vector_flops, weight_bytes, bytes };
         let roofline = launches.iter().map(|launch| device.roofline_seconds(launch.cost()));
         let roofline_step_seconds = roofline.sum();
         Ok(Self {
             input,
+            precision,
             device,
             parameters: model.parameter_count(),
             macs_per_image: layers.iter().map(|layer| layer.macs_per_image).sum(),

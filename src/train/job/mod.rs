@@ -8,12 +8,12 @@ use super::recipe::CLASSIFIER_RATE;
 use super::setup::Setup;
 use super::trainer::{check_cancelled, heard_by_first};
 use super::{Event, Existing, Outcome, RunFolder, Settings, Teacher, Trainer, facts, recipe};
-use crate::Ranks;
 use crate::data::{Loading, Rules, Source, TableLayout};
 use crate::error::{InFile, Result, ensure};
 use crate::model::{Classifier, Description, Fit, Network};
 use crate::nn::Module;
 use crate::optim::Group;
+use crate::{Precision, Ranks};
 
 /// Where a network's first weights come from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -129,12 +129,17 @@ impl Job {
 
         let freeze = setup.start.as_ref().map(|_| &self.freeze);
         let weight_scale = ranks.of_first(recipe::weight_scale(&network).into())? as f32;
+        let rounds = ranks.of_first(f64::from(Precision::auto() == Precision::Bf16))? > 0.0;
         let recipe = setup.recipe.get_or_insert_with(|| {
-            let whole = recipe::for_job(&data.train, freeze, weight_scale);
+            let precision = if rounds { Precision::Bf16 } else { Precision::F32 };
+            let whole =
+                Settings { precision, ..recipe::for_job(&data.train, freeze, weight_scale) };
             if self.cut_after.is_some() { recipe::for_cut_network(whole) } else { whole }
         });
         let settings = adjust(Settings { seed: self.loading.seed, ..recipe.clone() });
         let settings = recipe::respecting_changes(settings, recipe);
+        // A resumed run keeps it without being told.
+        recipe.precision = settings.precision;
         let learning_rate = Some(CLASSIFIER_RATE * settings.learning_rate);
         let hurried = settings
             .optimizer()

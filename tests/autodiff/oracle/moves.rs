@@ -13,7 +13,7 @@ fn place_in(shape: &[usize], index: &[usize]) -> Option<usize> {
     shape
         .iter()
         .zip(index)
-        .try_fold(0, |place, (&size, &at)| (at < size).then_some(place * size + at))
+        .try_fold(0, |place, (&size, &at)| (at < size).then(|| place * size + at))
 }
 
 impl Expr<'_> {
