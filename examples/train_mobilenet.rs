@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use mobigrad::Ranks;
 use mobigrad::data::{Dataset, Loading, Source};
 use mobigrad::model::save_weights;
 use mobigrad::nn::{
@@ -12,6 +11,7 @@ use mobigrad::nn::{
 };
 use mobigrad::report::{Reporter, op_table};
 use mobigrad::train::{Settings, Trainer};
+use mobigrad::{Precision, Ranks};
 
 const WEIGHTS: &str = "mobilenet_mini.safetensors";
 const JSON_KEYS: [&str; 7] =
@@ -61,8 +61,12 @@ fn train(arguments: &Arguments) -> Result<(), Box<dyn std::error::Error + Send +
 
     let model = mobilenet_mini(data.train.classes().len());
     // The defaults are AdamW with a warm-up and a cosine decay, in batches of 64.
-    let settings =
-        Settings { epochs: arguments.epochs, seed: arguments.seed, ..Settings::default() };
+    let settings = Settings {
+        epochs: arguments.epochs,
+        seed: arguments.seed,
+        precision: Precision::auto(),
+        ..Settings::default()
+    };
     let mut reporter = Reporter::new(arguments.json).keys(&JSON_KEYS);
     let trainer = Trainer::new(&model, settings);
     let outcome = trainer.fit(&data.train, &data.validation, |event| reporter.show(event))?;

@@ -112,7 +112,7 @@ pub(crate) fn transfer(simd: Simd, from: Operands, mut to: Sink) -> Sums {
     if let Some(sums) = flat::transfer(simd, &from, &mut to) {
         return sums;
     }
-    let tasks = parallel::part_count(0, (from.count() + 1) * from.first.len());
+    let tasks = parallel::part_count(0, 2 * (from.count() + 1) * from.first.len());
     let split = Split::in_grains(pixels, TILE_PIXELS, to.parts_for(tasks));
     let (sink, size) = (to.share(simd, split.parts), from.block_pixels());
     parallel::for_each(split.parts, &|part| {

@@ -27,21 +27,24 @@ impl Work {
     /// A count that grows with the square root of the work, so that parts get longer as well as more
     /// numerous. Small work has one, and skips the pool.
     pub fn parts(self) -> usize {
-        even_count((self.cycles / 4500).isqrt())
+        even_count((self.cycles / 1500).isqrt())
     }
 
-    /// Into how many slices, up to `most`, to cut each of `parts`, so that the threads end soonest.
-    /// Each slice after the first repeats this `share` of the work.
+    /// Into how many slices to cut each of `parts`, which has `most` equal pieces, so that the threads
+    /// end soonest. Each slice after the first repeats this `share` of the work.
     pub fn slices(self, parts: usize, most: usize, share: f64) -> usize {
         let counts = 1..=most.min(4 * parallel::threads()).max(1);
-        let cycles = |slices: usize| self.cycles_in(parts * slices, (slices - 1) as f64 * share);
+        let cycles = |slices: usize| {
+            let widest = (most.div_ceil(slices) * slices) as f64 / most.max(1) as f64;
+            self.cycles_in(parts * slices, widest - 1.0 + (slices - 1) as f64 * share)
+        };
         counts.min_by(|&a, &b| cycles(a).total_cmp(&cycles(b))).unwrap_or(1)
     }
 
     /// The tasks for work that has no sum across them.
     pub fn tasks(self) -> usize {
         let parts = self.parts();
-        parts * self.slices(parts, if parts > 1 { 4 } else { 1 }, 0.0)
+        parts * self.slices(parts, if parts > 1 { 12 } else { 1 }, 0.0)
     }
 
     /// The time of the work and a `repeated` share of it, as `tasks` on the current threads.

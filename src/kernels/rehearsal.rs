@@ -1,37 +1,61 @@
 //! Predicts launches on more cores than there are. Their tasks are cut for those cores and timed one
 //! at a time, and then dealt out as [`parallel`](super::parallel) deals them.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::ops::Range;
 use std::time::Instant;
 
 use super::parallel::{self, Split};
 
-#[derive(Clone, Copy)]
-struct Rehearsal {
+/// Some work, such as a step, that is run several times for one number of cores.
+pub(crate) struct Rehearsal {
     cores: usize,
+    /// What it takes to start and to gather them.
     launch_seconds: f64,
+    /// For each launch of the work and each of its tasks, the times so far.
+    times: Vec<Vec<Vec<f64>>>,
+    launches: usize,
     saved_seconds: f64,
 }
 
-thread_local!(static CURRENT: Cell<Option<Rehearsal>> = const { Cell::new(None) });
+thread_local!(static CURRENT: RefCell<Option<Rehearsal>> = const { RefCell::new(None) });
 
-/// Runs `work` on this thread alone, as a rehearsal for `cores`, which take `launch_seconds` to start
-/// and to gather.
-pub(crate) fn rehearse<T>(cores: usize, launch_seconds: f64, work: impl FnOnce() -> T) -> T {
-    struct Restore(Option<Rehearsal>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            CURRENT.set(self.0);
-        }
+impl Rehearsal {
+    pub fn new(cores: usize, launch_seconds: f64) -> Self {
+        Self { cores, launch_seconds, times: Vec::new(), launches: 0, saved_seconds: 0.0 }
     }
-    let _restore =
-        Restore(CURRENT.replace(Some(Rehearsal { cores, launch_seconds, saved_seconds: 0.0 })));
-    work()
+
+    /// Runs `work` on this thread alone.
+    pub fn run<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        struct Lent<'a>(&'a mut Rehearsal);
+        impl Drop for Lent<'_> {
+            fn drop(&mut self) {
+                CURRENT.take().into_iter().for_each(|own| *self.0 = own);
+            }
+        }
+        let own = std::mem::replace(self, Self::new(self.cores, self.launch_seconds));
+        CURRENT.set(Some(Self { launches: 0, ..own }));
+        let _lent = Lent(self);
+        work()
+    }
+
+    /// The time of the next launch, with each task at its median so far. Among sixteen tasks some one
+    /// is nearly always interrupted, which says more of this machine than of the work.
+    fn predict(&mut self, seconds: &[f64]) -> f64 {
+        self.launches += 1;
+        self.times.resize(self.times.len().max(self.launches), Vec::new());
+        let times = &mut self.times[self.launches - 1];
+        times.resize(seconds.len(), Vec::new());
+        let medians = times.iter_mut().zip(seconds).map(|(times, &latest)| {
+            times.insert(times.partition_point(|&time| time < latest), latest);
+            times[times.len() / 2]
+        });
+        self.launch_seconds + finish(&medians.collect::<Vec<_>>(), self.cores)
+    }
 }
 
 pub(super) fn cores() -> Option<usize> {
-    CURRENT.get().map(|rehearsal| rehearsal.cores)
+    CURRENT.with_borrow(|current| current.as_ref().map(|rehearsal| rehearsal.cores))
 }
 
 /// Measures time as it passes, and in a rehearsal as it would pass on those cores.
@@ -48,7 +72,7 @@ impl Stopwatch {
 }
 
 fn saved_seconds() -> f64 {
-    CURRENT.get().map_or(0.0, |rehearsal| rehearsal.saved_seconds)
+    CURRENT.with_borrow(|current| current.as_ref().map_or(0.0, |rehearsal| rehearsal.saved_seconds))
 }
 
 pub(super) fn run(tasks: usize, work: &dyn Fn(usize)) {
@@ -60,11 +84,11 @@ pub(super) fn run(tasks: usize, work: &dyn Fn(usize)) {
         (last - began).as_secs_f64()
     });
     let seconds: Vec<f64> = timed.collect();
-    CURRENT.set(CURRENT.get().map(|rehearsal| {
-        let predicted = rehearsal.launch_seconds + finish(&seconds, rehearsal.cores);
-        let saved_seconds = rehearsal.saved_seconds + start.elapsed().as_secs_f64() - predicted;
-        Rehearsal { saved_seconds, ..rehearsal }
-    }));
+    CURRENT.with_borrow_mut(|current| {
+        let rehearsal = current.as_mut().expect("only a rehearsal comes here");
+        let predicted = rehearsal.predict(&seconds);
+        rehearsal.saved_seconds += start.elapsed().as_secs_f64() - predicted;
+    });
 }
 
 /// When the last of `cores` ends. Each works through its own share, and then through the next ones.

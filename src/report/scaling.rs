@@ -10,7 +10,7 @@ use super::text::{figures, percent, short_duration, table, write_paragraphs};
 use crate::Runtime;
 use crate::bench::Step;
 use crate::error::{Result, ensure};
-use crate::kernels::rehearsal::{Stopwatch, launch_seconds, rehearse};
+use crate::kernels::rehearsal::{Rehearsal, Stopwatch, launch_seconds};
 use crate::nn::Layer;
 use crate::tape::Entry;
 
@@ -80,10 +80,11 @@ impl Scaling {
         let launch_seconds = launch_seconds();
         let [alone, together] = Step::borrowing(runtime, model, input, |step| {
             let (start, mut steps) = (Instant::now(), [Vec::new(), Vec::new()]);
+            let mut rehearsals = [1, cores].map(|cores| Rehearsal::new(cores, launch_seconds));
             // The two take turns, so that a drift in the machine's speed reaches both.
             while steps[0].len() < FEWEST_STEPS || start.elapsed() < budget {
-                for (steps, cores) in steps.iter_mut().zip([1, cores]) {
-                    steps.push(rehearse(cores, launch_seconds, || timed(runtime, step))?);
+                for (steps, rehearsal) in steps.iter_mut().zip(&mut rehearsals) {
+                    steps.push(rehearsal.run(|| timed(runtime, step))?);
                 }
             }
             Ok(steps.map(median))
@@ -126,7 +127,7 @@ fn timed(runtime: &Runtime, step: &mut Step) -> Result<Timed> {
     Ok((ledger.entries(), seconds - ledger.seconds()))
 }
 
-/// That of each figure by itself. An interruption lengthens one task, which would hold up all cores.
+/// That of each figure by itself.
 fn median(steps: Vec<Timed>) -> Timed {
     let middle = |figure: &dyn Fn(&Timed) -> Option<f64>| {
         let mut figures: Vec<f64> = steps.iter().filter_map(figure).collect();
@@ -145,7 +146,7 @@ impl fmt::Display for Scaling {
         let summary = format!(
             "A step takes {} on one core. The prediction for {} is {}, or {} times as fast.\n\
              With {} GB/s of memory bandwidth it is at most {} times as fast.\n\
-             Of the predicted time, {} is between the launches. Each launch costs {} more.",
+             Of the predicted time, {} is between the launches. Each launch costs {} µs more.",
             short_duration(self.one_core_seconds),
             self.cores,
             short_duration(self.scheduled_seconds),
@@ -153,7 +154,7 @@ impl fmt::Display for Scaling {
             figures(self.gb_per_s),
             figures(self.memory_bound_speedup),
             percent(ratio(self.between_launches_seconds, self.scheduled_seconds)),
-            short_duration(self.launch_seconds),
+            figures(1e6 * self.launch_seconds),
         );
         let note = "This is a prediction, from tasks that were timed one at a time. Real cores share their \
                     caches\nand their power, and gain less.";

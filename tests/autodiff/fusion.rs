@@ -8,7 +8,7 @@ use crate::ops::ACTIVATIONS;
 use crate::oracle::Norm::{self, *};
 use crate::oracle::{Expr, Graph, centered, check, check_in};
 
-const MODES: [Mode; 4] = [Mode::Train, Mode::Infer, Mode::Explain, Mode::Calibrate(0.25)];
+pub const MODES: [Mode; 4] = [Mode::Train, Mode::Infer, Mode::Explain, Mode::Calibrate(0.25)];
 /// Whether it is depthwise, its outputs or multiplier, its size and its stride.
 const CONVOLUTIONS: [(bool, usize, usize, usize); 8] = [
     (false, 21, 1, 1),
@@ -31,7 +31,7 @@ fn maybe_norm(x: Expr, norm: Option<Norm>) -> Expr {
     norm.map_or(x, |norm| x.norm(norm))
 }
 
-fn excite(x: Expr) -> Expr {
+pub fn excite(x: Expr) -> Expr {
     let reduced = x.squeeze().convolution(false, 5, Window::new(1), true).activate(Silu);
     x * reduced.convolution(false, x.channels(), Window::new(1), true).activate(Sigmoid)
 }

@@ -16,8 +16,10 @@ mod network;
 mod ops;
 mod optimizers;
 mod oracle;
+mod precision;
 mod state;
 mod sweeps;
+mod threads;
 mod training;
 #[path = "../kernels/trial.rs"]
 mod trial;

@@ -17,6 +17,7 @@ mod limits;
 mod manual;
 mod mistakes;
 mod origins;
+mod precisions;
 mod runs;
 mod scores;
 #[cfg(unix)]

@@ -55,7 +55,7 @@ pub fn assert_close<D: Dimension>(
     }
 }
 
-/// Asserts that `run` returns the same bits at 1, 2 and 5 threads, and returns its result.
+/// Asserts that `run` returns the same bits at 1, 2 and 7 threads, and returns its result.
 #[track_caller]
 pub fn at_any_thread_count<D: Dimension>(
     what: impl Debug,
@@ -63,7 +63,7 @@ pub fn at_any_thread_count<D: Dimension>(
 ) -> Vec<Array<f32, D>> {
     let on = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
     let alone = on(1).install(&run);
-    for threads in [2, 5] {
+    for threads in [2, 7] {
         for (index, (got, expected)) in on(threads).install(&run).iter().zip(&alone).enumerate() {
             let same = got.iter().zip(expected).all(|(a, b)| a.to_bits() == b.to_bits());
             assert!(same, "{what:?}: result {index} has other bits at {threads} threads");

@@ -88,3 +88,40 @@ fn train_writes_the_page_with_file_names_and_true_colours_and_report_writes_it_a
     output(path, "report run");
     assert!(crate::setup::page_in(&path.join("run")) == page);
 }
+
+#[test]
+fn cost_in_bf16_has_the_same_flops_and_about_half_the_bytes() {
+    let [single, half] = ["f32", "bf16"].map(|precision| -> Value {
+        let cost = "cost --model mobilenetv2_100 --gflops 50 --gbps 8 --json --precision";
+        serde_json::from_str(&output(Path::new("."), &format!("{cost} {precision}"))).unwrap()
+    });
+    assert_eq!(half["flops_per_step"], single["flops_per_step"]);
+    for key in ["bytes_per_step", "predicted_peak_mb"] {
+        let share = half[key].as_f64().unwrap() / single[key].as_f64().unwrap();
+        assert!((0.5..0.57).contains(&share), "{key}: {share}");
+    }
+}
+
+#[test]
+fn profile_predicts_for_more_cores_and_says_that_it_does() {
+    let profile = "profile --model mobilenet_mini --batch 16 --seconds 0 --cores 16 --gbps";
+    let text = output(Path::new("."), &format!("{profile} 80"));
+    assert!(text.lines().all(|line| line.len() <= 100) && text.contains("This is a prediction"));
+    let json = output(Path::new("."), &format!("{profile} 0.001 --json"));
+    let json: Value = serde_json::from_str(&json).unwrap();
+    let figure = |key: &str| json[key].as_f64().unwrap();
+    assert_eq!(
+        figure("scheduled_speedup"),
+        figure("one_core_seconds") / figure("scheduled_seconds")
+    );
+    // At a megabyte a second, the step's hundred take as many seconds.
+    let bounded = figure("one_core_seconds") / figure("memory_bound_speedup");
+    assert!((80.0..120.0).contains(&bounded), "{bounded}");
+    let launches = json["worst_launches"].as_array().unwrap();
+    assert!(launches.is_sorted_by(|a, b| a["lost_seconds"].as_f64() >= b["lost_seconds"].as_f64()));
+    for (flags, words) in [("--cores 0", "from 1 to 1024"), ("--cores 2 --gbps 0", "above 0")] {
+        let arguments = format!("profile --model mobilenet_mini {flags}");
+        let result = mobigrad(Path::new("."), &arguments).assert().failure();
+        assert!(String::from_utf8_lossy(&result.get_output().stderr).contains(words));
+    }
+}

@@ -2,7 +2,8 @@
 """Installs the peers, alternates them with mobigrad, and prints the tables of docs/performance.md.
 
 Run it on a quiet Linux machine. The peers go into virtual environments under MOBIGRAD_PEERS, or
-else ~/.cache/mobigrad-peers. Each figure is the best of a side's rounds, and each round a median.
+else ~/.cache/mobigrad-peers. Each round is a median. A step's figure is the median of its rounds,
+and any other the best.
 """
 
 import argparse
@@ -23,6 +24,7 @@ TABLES = {
     "inference": (compare_steps.inference, [2], 1),
     "memory": (compare_steps.memory, [2], 1),
     "evenness": (compare_steps.evenness, [2], 2),
+    "cores": (compare_steps.cores, [2], 3),
     "breadth": (compare_breadth.library, [2], 0.01),
     "scaling": (compare_breadth.scaling, [2], 0.01),
     "commands": (compare_commands.commands, [2], 0),
@@ -33,7 +35,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)} (default: all)")
 parser.add_argument("--threads", type=int, help="this thread count alone")
 parser.add_argument("--only", help="these shapes, models or ops alone, separated by commas")
-parser.add_argument("--rounds", type=int, default=2, help="turns that each side gets")
+parser.add_argument("--rounds", type=int, default=3, help="turns that each side gets")
 parser.add_argument("--seed", type=int, default=0, help="draws the random shapes")
 parser.add_argument("--avx2", action="store_true", help="hold mobigrad and PyTorch to AVX2")
 parser.add_argument("--eager-only", action="store_true", help="skip torch.compile, which is slow")

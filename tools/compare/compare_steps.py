@@ -1,9 +1,12 @@
-"""Whole steps against eager PyTorch, `torch.compile` and ONNX Runtime."""
+"""Whole steps against eager and compiled PyTorch, ONNX Runtime and OpenVINO."""
 
 import tempfile
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
+from operator import itemgetter
+from statistics import geometric_mean, median
 
 from contenders import (
     ROOT,
@@ -26,7 +29,7 @@ MODELS = [
     "mobilenetv4_conv_small",
     "efficientnet_b0",
 ]
-COLUMNS = ("Work", "Images/s", "Of FMA peak", "Eager", "Compiled", "Ratio", "Target")
+PRECISIONS = ["f32", "bf16"]
 
 
 def cases(options: Namespace, rows: list[tuple[str, int, int]], infer: bool) -> list[Record]:
@@ -36,27 +39,43 @@ def cases(options: Namespace, rows: list[tuple[str, int, int]], infer: bool) -> 
     return [dict(zip(keys, row, strict=True)) | shared for row in chosen]
 
 
-def our_step(threads: int, case: Record) -> Record:
+def our_step(threads: int, case: Record, precision: str = "f32") -> Record:
     flags = [f"--{key}={case[key]}" for key in ("model", "size", "batch", "seconds")]
-    return bench("step", threads, *flags, *["--infer"] * case["infer"])[0]
+    flags += [f"--precision={precision}", *["--infer"] * case["infer"]]
+    return bench("step", threads, *flags)[0]
 
 
-def race(sides: list[Callable[[], Record]], rounds: int) -> list[Record]:
-    """Each side's fastest result. The sides take turns."""
-    turns = [[side() for side in sides] for _ in range(rounds)]
-    return [max(each, key=lambda r: r["images_per_s"]) for each in zip(*turns, strict=True)]
+def turns(sides: Sequence[Callable[[], Record]], rounds: int) -> list[list[Record]]:
+    """Each side's results. The sides take turns."""
+    results = [[side() for side in sides] for _ in range(rounds)]
+    return [list(each) for each in zip(*results, strict=True)]
 
 
-def engines(options: Namespace) -> list[str]:
-    return ["eager"] if options.eager_only else ["eager", "compile"]
+def middle(results: list[Record], key: str = "images_per_s") -> float:
+    return float(median(result[key] for result in results))
 
 
-def cells(work: str, ours: Record, peers: list[Record], peak: float) -> list[str]:
-    rates = [peer["images_per_s"] for peer in peers]
-    ratio, share = ours["images_per_s"] / max(rates), ours["gflops_per_s"] / peak
-    shown = [f"{rate:.0f}" for rate in rates] + ["-"] * (2 - len(rates))
-    figures = [f"{ours['images_per_s']:.0f}", f"{share:.0%}", *shown, f"{ratio:.2f}x"]
-    return [work, *figures, verdict(ratio >= 2 or share >= 0.7)]
+def race(sides: Sequence[Callable[[], Record]], rounds: int) -> list[Record]:
+    """Each side's result of median speed."""
+    speed = itemgetter("images_per_s")
+    return [sorted(each, key=speed)[len(each) // 2] for each in turns(sides, rounds)]
+
+
+def lead(ours: list[Record], peers: list[list[Record]]) -> tuple[float, str]:
+    """The median of the rounds' ratios to the fastest peer, and that with their range."""
+    pairs = zip(ours, max(peers, key=middle), strict=True)
+    ratios = [own["images_per_s"] / other["images_per_s"] for own, other in pairs]
+    return median(ratios), f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def rates(sides: list[list[Record]]) -> list[str]:
+    return [f"{middle(results):.0f}" for results in sides]
+
+
+def torch_settings(options: Namespace) -> list[tuple[str, str]]:
+    """Without AVX-512, PyTorch's bf16 is many times slower than its f32, and is left out."""
+    engines = ["eager"] if options.eager_only else ["eager", "compile"]
+    return list(product(engines, PRECISIONS[:1] if options.avx2 else PRECISIONS))
 
 
 def label(case: Record) -> str:
@@ -71,13 +90,21 @@ def fma_peak(threads: int) -> float:
 def training(threads: int, options: Namespace) -> None:
     rows = [(model, 224, 32) for model in MODELS]
     rows += [(MODELS[1], 96, 32), (MODELS[2], 96, 32), (MODELS[1], 224, 8)]
-    peak = fma_peak(threads)
-    print_header(f"Training, threads: {threads}, FMA peak {peak:.0f} GFLOP/s.", *COLUMNS)
-    peers = [Peer("torch_step", threads, engine) for engine in engines(options)]
+    peak, settings, leads = fma_peak(threads), torch_settings(options), []
+    title = f"Training, images/s, threads: {threads}, FMA peak {peak:.0f} GFLOP/s."
+    columns = [*PRECISIONS, *map(" ".join, settings), "Lead in f32", "Lead in bf16"]
+    print_header(title, "Work", *columns, "f32 of the peak")
+    peers = [Peer("torch_step", threads, *setting) for setting in settings]
     for case in cases(options, rows, infer=False):
         sides = [partial(peer.ask, case) for peer in peers]
-        *theirs, ours = race([*sides, partial(our_step, threads, case)], options.rounds)
-        print_row(*cells(label(case), ours, theirs, peak))
+        sides += [partial(our_step, threads, case, precision) for precision in PRECISIONS]
+        *theirs, single, half = turns(sides, options.rounds)
+        ratios, shown = zip(lead(single, theirs), lead(half, theirs), strict=True)
+        share = f"{middle(single, 'gflops_per_s') / peak:.0%}"
+        print_row(label(case), *rates([single, half, *theirs]), *shown, share)
+        leads += [ratios] * ((case["size"], case["batch"]) == (224, 32))
+    for precision, each in zip(PRECISIONS, zip(*leads, strict=True), strict=False):
+        print(f"\nAt 224 px and batch 32 in {precision}: {geometric_mean(each):.2f}x.")
     for peer in peers:
         peer.close()
 
@@ -89,13 +116,14 @@ def example(threads: int, options: Namespace) -> None:
             epochs = json_lines(built("--example", "train_mobilenet"), *flags, cwd=folder)
         return max(epochs, key=lambda epoch: epoch["images_per_s"])
 
-    peak = fma_peak(threads)
-    print_header(f"The example, threads: {threads}, FMA peak {peak:.0f} GFLOP/s.", *COLUMNS)
-    peers = [Peer("torch_mini", threads, engine) for engine in engines(options)]
+    settings = torch_settings(options)
+    title = f"The example, images/s, threads: {threads}."
+    print_header(title, "Work", "mobigrad", *map(" ".join, settings), "Lead")
+    peers = [Peer("torch_mini", threads, *setting) for setting in settings]
     [images] = (ROOT / "data").rglob("train-images-idx3-ubyte.gz")
     sides = [partial(peer.ask, {"data": str(images.parent), "epochs": 2}) for peer in peers]
-    *theirs, ours = race([*sides, run_example], options.rounds)
-    print_row(*cells("train_mobilenet", ours, theirs, peak))
+    *theirs, ours = turns([*sides, run_example], options.rounds)
+    print_row("train_mobilenet", *rates([ours, *theirs]), lead(ours, theirs)[1])
     for peer in peers:
         peer.close()
 
@@ -107,37 +135,55 @@ def rust_peers(threads: int, options: Namespace) -> None:
     names = ["burn", "candle"]
     sides = [partial(rust_peer, name, threads, options.seconds) for name in names]
     sides.append(partial(our_step, threads, case | {"seconds": options.seconds}))
-    rates = [result["images_per_s"] for result in race([*sides], options.rounds)]
-    for name, rate in zip([*names, "mobigrad"], rates, strict=True):
-        print_row(name, f"{rate:.0f}", f"{rates[-1] / rate:.1f}x")
+    speeds = [result["images_per_s"] for result in race(sides, options.rounds)]
+    for name, rate in zip([*names, "mobigrad"], speeds, strict=True):
+        print_row(name, f"{rate:.0f}", f"{speeds[-1] / rate:.1f}x")
 
 
 def inference(threads: int, options: Namespace) -> None:
+    """Our f32 is held against the best peer in f32, and our bf16 against the best of all."""
     rows = [(model, 224, batch) for batch in (32, 1) for model in MODELS]
-    peak = fma_peak(threads)
-    title = f"Inference, threads: {threads}, FMA peak {peak:.0f} GFLOP/s."
-    print_header(title, *COLUMNS, "ONNX Runtime", "Ratio", "Target")
-    peers = [Peer("torch_step", threads, engine) for engine in [*engines(options), "onnxruntime"]]
+    settings = [*torch_settings(options), ("onnxruntime", "f32")]
+    settings += [("openvino", precision) for precision in PRECISIONS]
+    columns = [*PRECISIONS, *map(" ".join, settings), "Lead in f32", "Lead in bf16"]
+    print_header(f"Inference, images/s, threads: {threads}.", "Work", *columns)
+    peers = [Peer("torch_step", threads, *setting) for setting in settings]
     for case in cases(options, rows, infer=True):
         sides = [partial(peer.ask, case) for peer in peers]
-        *theirs, onnx, ours = race([*sides, partial(our_step, threads, case)], options.rounds)
-        ratio = ours["images_per_s"] / onnx["images_per_s"]
-        against_onnx = [f"{onnx['images_per_s']:.0f}", f"{ratio:.2f}x", verdict(ratio >= 1)]
-        print_row(*cells(label(case), ours, theirs, peak), *against_onnx)
+        sides += [partial(our_step, threads, case, precision) for precision in PRECISIONS]
+        *theirs, single, half = turns(sides, options.rounds)
+        exact = [it for it, setting in zip(theirs, settings, strict=True) if "f32" in setting]
+        leads = lead(single, exact)[1], lead(half, theirs)[1]
+        print_row(label(case), *rates([single, half, *theirs]), *leads)
     for peer in peers:
         peer.close()
 
 
 def memory(threads: int, options: Namespace) -> None:
     """PyTorch runs without the allocator settings here, because they inflate its memory."""
-    print_header("Peak memory of a training step.", "Work", "MB", "PyTorch", "Share", "Target")
+    title = "Peak memory of a training step, MB."
+    print_header(title, "Work", *PRECISIONS, "PyTorch in f32", "Share in f32", "Share in bf16")
     for case in cases(options, [(model, 224, 32) for model in MODELS], infer=False):
         peer = Peer("torch_step", threads, "eager", env={})
         theirs = peer.ask(case | {"seconds": 0})["peak_rss_mb"]
         peer.close()
-        ours = our_step(threads, case)["peak_rss_mb"]
-        figures = f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}"
-        print_row(label(case), *figures, verdict(3 * ours <= theirs))
+        ours = [our_step(threads, case, precision)["peak_rss_mb"] for precision in PRECISIONS]
+        shares = (f"{mb / theirs:.3f}" for mb in ours)
+        print_row(label(case), *(f"{mb:.0f}" for mb in [*ours, theirs]), *shares)
+
+
+def cores(threads: int, options: Namespace) -> None:
+    """The predicted speedup on many cores, and at `threads` the real one beside it."""
+    rows = [(MODELS[1], 224, 32), (MODELS[2], 224, 32), (MODELS[1], 96, 32)]
+    rows += [("mobilenet_mini", 28, 64), (MODELS[0], 160, 32), (MODELS[5], 192, 16)]
+    counts = [threads, 6, 8, 10, 12, 16, 64]
+    print_header("Speedup over one core.", "Work", f"Real at {threads}", *map(str, counts))
+    for case in cases(options, rows, infer=False):
+        flags = [f"--{key}={case[key]}" for key in ("model", "size", "batch", "seconds")]
+        profile = partial(json_lines, built("--bin", "mobigrad"), "profile", "--gbps=80", *flags)
+        predicted = [profile(f"--cores={count}")[0]["scheduled_speedup"] for count in counts]
+        many, one = turns([partial(our_step, it, case) for it in (threads, 1)], options.rounds)
+        print_row(label(case), lead(many, [one])[1], *(f"{it:.1f}" for it in predicted))
 
 
 def evenness(threads: int, options: Namespace) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 PEERS = Path(os.environ.get("MOBIGRAD_PEERS", Path.home() / ".cache/mobigrad-peers"))
-PACKAGES = {"torch": ["torch", "timm", "onnx", "onnxruntime"], "tf": ["tensorflow-cpu"]}
+PACKAGES = {"torch": ["torch", "timm", "onnx", "onnxruntime", "openvino"], "tf": ["tensorflow-cpu"]}
 # With these a peer stops faulting pages in at every step. mobigrad gets no settings.
 AT_ITS_BEST = {
     "THP_MEM_ALLOC_ENABLE": "1",

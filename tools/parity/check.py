@@ -126,7 +126,7 @@ def torch_step(
     return {"loss": loss.detach(), **gradients, **dict(model.named_buffers())}
 
 
-def step(folder: Path) -> Iterator[Finding]:
+def step(folder: Path, precision: str = "f32", limit: float = 4) -> Iterator[Finding]:
     """Against float64, a training step's error is within 4 times that of PyTorch's float32.
 
     An error is the Euclidean distance over all tensors of a kind. One value that rounds to the
@@ -147,16 +147,24 @@ def step(folder: Path) -> Iterator[Finding]:
         errors = torch.zeros(STEP_BATCHES, len(kinds), 2, dtype=torch.float64)
         for batch in range(STEP_BATCHES):
             images, labels = normalized(pictures(4, 3, 64, 72)), torch.randint(10, (4,))
-            loss = driver.run("step", name, folder, images, classes=10, labels=labels)["loss"]
+            job: dict[str, Any] = {"classes": 10, "labels": labels, "precision": precision}
+            loss = driver.run("step", name, folder, images, **job)["loss"]
             ours = {"loss": torch.tensor(loss), **load_file(folder / "after.safetensors")}
-            exact, single = (torch_step(model, x, labels) for x in (images.double(), images))
+            exact = torch_step(model, images.double(), labels)
+            with torch.autocast("cpu", enabled=precision == "bf16"):
+                single = torch_step(model, images, labels)
             for kind, keys in enumerate(kinds.values()):
                 for side, got in enumerate((ours, single)):
                     squares = sum((got[key].double() - exact[key]).square().sum() for key in keys)
                     errors[batch, kind, side] = squares**0.5
         ratios = (errors[..., 0] / errors[..., 1]).nanmedian(0).values
         for label, ratio in zip(kinds, ratios, strict=True):
-            yield f"{name}: error ratio of {label}", ratio.item(), 4
+            yield f"{name}: error ratio of {label}", ratio.item(), limit
+
+
+def bf16(folder: Path) -> Iterator[Finding]:
+    """Against float64, a bf16 step's gradients are no further off than those of autocast."""
+    return (finding for finding in step(folder, "bf16", 1) if finding[0].endswith("gradients"))
 
 
 def saved_by_us(name: str, folder: Path, images: torch.Tensor) -> dict[str, Any]:
@@ -255,7 +263,7 @@ def feeding(folder: Path) -> Iterator[Finding]:
             yield f"{kind}, with --fit {fit}: a probability of {file}", error, limit
 
 
-CHECKS = [counts, pretrained, step, saving, export, ops, feeding]
+CHECKS = [counts, pretrained, step, bf16, saving, export, ops, feeding]
 
 
 def main(wanted: list[str]) -> None:

@@ -18,6 +18,7 @@ def run(
     width: float = 1.0,
     classes: int = 1000,
     labels: torch.Tensor | None = None,
+    precision: str = "f32",
 ) -> dict[str, Any]:
     """Hands over NCHW `images`, and returns the results. Logits come as a tensor."""
     channels_last = images.permute(0, 2, 3, 1).contiguous()
@@ -30,6 +31,7 @@ def run(
         "width": width,
         "classes": classes,
         "labels": [] if labels is None else labels.tolist(),
+        "precision": precision,
     }
     command = [os.environ["PARITY_DRIVER"], json.dumps(job)]
     results: dict[str, Any] = json.loads(subprocess.check_output(command))

@@ -16,7 +16,7 @@ use mobigrad::model::{
 use mobigrad::ndarray::Array4;
 use mobigrad::nn::{Layer, Model};
 use mobigrad::report::Estimate;
-use mobigrad::{Runtime, Tensor};
+use mobigrad::{Precision, Runtime, Tensor};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -34,6 +34,8 @@ struct Job {
     width: f64,
     classes: usize,
     labels: Vec<usize>,
+    /// That of a training step.
+    precision: Precision,
 }
 
 #[derive(Deserialize)]
@@ -93,7 +95,7 @@ impl Job {
     fn step(&self) -> Result<Value> {
         let network = self.architecture()?.build()?;
         load_weights(&network, self.folder.join("start.safetensors"))?;
-        let images = Runtime::new(0).train().input(self.images()?);
+        let images = Runtime::new(0).precision(self.precision).train().input(self.images()?);
         let loss = network.forward(images)?.cross_entropy(&self.labels)?;
         let value = loss.item()?;
         // In place of the parameters, the gradients are saved with PyTorch's names and layouts.

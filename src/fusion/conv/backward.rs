@@ -113,22 +113,19 @@ impl Saved {
         len: usize,
         small: &mut [Option<Tensor>; 3],
     ) -> NormBackward {
-        let formulas: [&dyn Fn(usize) -> f64; 3] = [
+        let [bias, scale, shift] =
+            small.each_mut().map(|it| it.as_mut().map_or(&mut [][..], Tensor::as_mut_slice));
+        let fill = |gradient: &mut [f32], sums: &[f64], factors: &[f32]| {
+            let products = sums.iter().zip(factors).map(|(sum, &factor)| sum * f64::from(factor));
+            gradient.iter_mut().zip(products).for_each(|(value, product)| *value = product as f32);
+        };
+        match self.uses_batch {
             // The batch's mean cancels a bias.
-            &|c| {
-                if self.uses_batch == Some(true) {
-                    0.0
-                } else {
-                    sums.first[c] * f64::from(pending.scale[c])
-                }
-            },
-            &|c| sums.second[c] * f64::from(self.inverse_deviation[c]),
-            &|c| sums.first[c],
-        ];
-        for (gradient, formula) in small.iter_mut().zip(formulas) {
-            let values = gradient.as_mut().map_or(&mut [][..], Tensor::as_mut_slice);
-            values.iter_mut().enumerate().for_each(|(c, value)| *value = formula(c) as f32);
+            Some(true) => bias.fill(0.0),
+            _ => fill(bias, &sums.first, &pending.scale),
         }
+        fill(scale, &sums.second, &self.inverse_deviation);
+        shift.iter_mut().zip(&sums.first).for_each(|(value, &sum)| *value = sum as f32);
         match self.uses_batch {
             None => NormBackward::None,
             Some(false) => NormBackward::Scale(AffineActivation::new(

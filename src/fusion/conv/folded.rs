@@ -88,8 +88,11 @@ impl FusedConv {
             (Some(_), &[batch, rows, _, channels]) => Some(tape.alloc(&[batch, rows, channels])?),
             _ => None,
         };
-        let output = fill(tape, (site, tape.precision_of(&site.shape)), cost, |simd, output| {
-            let simd = tape.path_for(simd, &site.shape);
+        let precision =
+            if self.stays_f32 { Precision::F32 } else { tape.precision_of(&site.shape) };
+        let output = fill(tape, (site, precision), cost, |simd, output| {
+            // The filter is packed once, so even a linear layer gains from half the bytes.
+            let simd = simd.multiplying(tape.precision());
             let (input, residual) = (&self.operand().value, residual.as_ref().map(Stored::values));
             let packed: Vec<_> = self.links().map(|conv| (conv, conv.packed(simd))).collect();
             let links = packed.iter().rev().map(|(conv, packed)| Link {

@@ -13,13 +13,15 @@ use filter::Filter;
 use super::Norm;
 use super::value::Operand;
 use crate::error::Result;
-use crate::geometry::Geometry;
+use crate::geometry::{Connectivity, Geometry};
 use crate::kernels::Activation;
 use crate::tape::{Call, Computed, Deferred, Site};
 use crate::{Tape, Var};
 
 /// An inverted residual: expansion, depthwise convolution and projection.
 const MAX_LINKS: usize = 3;
+/// A tensor up to this size is still in the caches when it is read, and gains nothing from bf16.
+const MOST_CACHED_FLOATS: usize = 2 << 20;
 
 /// Starts a convolution. A chain goes on through activations, and so ends at the narrow, linear
 /// output of a block.
@@ -91,6 +93,8 @@ pub(super) struct FusedConv {
     /// Added to the output of one that [folds](Self::folds).
     residual: Option<Operand>,
     row_sums: Option<folded::RowSums>,
+    /// Whether the output of one that folds is not rounded, so that the next can read it in place.
+    stays_f32: bool,
     /// The result of its kernel, if that has run already.
     launched: Option<forward::Launched>,
 }
@@ -108,13 +112,20 @@ impl FusedConv {
             activation: Activation::Identity,
             residual: None,
             row_sums: None,
+            stays_f32: false,
             launched: None,
         })
     }
 
     /// The same, after the convolutions upstream have run by themselves.
     fn unchained(mut self: Box<Self>, tape: &Tape) -> Result<Box<Self>> {
-        if let Input::Upstream(conv, site) = self.input {
+        let reads_floats = self.folds()
+            && self
+                .filter
+                .as_ref()
+                .is_some_and(|it| it.geometry.connectivity == Connectivity::Depthwise);
+        if let Input::Upstream(mut conv, site) = self.input {
+            conv.stays_f32 = reads_floats && site.len() <= MOST_CACHED_FLOATS;
             self.input = Input::Ready(conv.run(tape, &site)?.into());
         }
         Ok(self)

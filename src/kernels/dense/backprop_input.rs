@@ -160,7 +160,7 @@ fn transpose_panels(
     }
     assert_eq!(packed.len(), places.len() * outputs * panels.padded());
     let to = Disjoint::new(packed);
-    let tasks = parallel::task_count(0, 2 * filter.len());
+    let tasks = parallel::task_count(0, 8 * filter.len());
     let split = Split::new(places.len() * panels.columns.len(), tasks);
     parallel::for_each(split.parts, &|task| {
         vectorized!(simd, |v| for piece in split.range(task) {

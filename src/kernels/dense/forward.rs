@@ -45,7 +45,7 @@ fn copy_panels(
     assert_eq!(packed.len(), depth * panels.padded());
     assert!(scale.is_none_or(|scale| scale.len() == width));
     let to = Disjoint::new(packed);
-    let split = Split::new(depth, parallel::task_count(0, 2 * filter.len()));
+    let split = Split::new(depth, parallel::task_count(0, 4 * filter.len()));
     parallel::for_each(split.parts, &|task| {
         vectorized!(simd, |v| for rows in pieces(split.range(task), 4) {
             for columns in &panels.columns {

@@ -128,7 +128,7 @@ impl<'a> Narrow<'a> {
         let height = 2 * tiling.band;
         for band in pieces(targets, height) {
             let upcoming = RowBand { targets: band.end..band.end + height, positions: 0..width };
-            self.pass.enqueue(&upcoming, (&sliding, &halves), prefetcher);
+            self.pass.enqueue(&upcoming, &halves, prefetcher);
             for target in band {
                 self.list_loads(target, &mut sliding, &mut loads);
                 let (span, loads) = (target * width..(target + 1) * width, &loads);

@@ -8,7 +8,7 @@ use super::packing::{packed_len, unpack};
 use super::task::DepthwiseTask;
 use super::tiling::{RowBand, Staging, Tiling};
 use crate::geometry::{Geometry, Phase, Walk};
-use crate::kernels::fusion::{PerChannel, Rows, Sink, Source, Sums, Writer};
+use crate::kernels::fusion::{PerChannel, Sink, Source, Sums, Writer};
 use crate::kernels::memory::Buffer;
 use crate::kernels::parallel::{self, Split};
 use crate::kernels::partials::Partials;
@@ -18,10 +18,8 @@ use crate::kernels::simd::{LINE, Simd, vectorized};
 
 /// A smaller output gains more from stacks of rows than from streaming through a buffer.
 const MIN_IN_ORDER_FLOATS: usize = 6 << 20;
-/// A pass that moves more has enough rows, and would lose by reading each in pieces.
-const MOST_SLICED_FLOATS: usize = 16 << 20;
 /// The share of the work that each further slice of the channels repeats, in listing the rows.
-const SLICING_SHARE: f64 = 0.04;
+const SLICING_SHARE: f64 = 0.08;
 
 /// The half of a pass that writes the target: the window times the filter. A pass has this half,
 /// an [`Accumulation`], or both.
@@ -98,27 +96,20 @@ impl<'a> DepthwisePass<'a> {
 
     /// Starts a block of `prefetcher`, and enqueues all that `band` touches.
     #[inline]
-    pub fn enqueue(
-        &self,
-        band: &RowBand,
-        (sliding, halves): (&Rows, &Halves),
-        prefetcher: &mut Prefetcher,
-    ) {
+    pub fn enqueue(&self, band: &RowBand, halves: &Halves, prefetcher: &mut Prefetcher) {
         let ([rows, columns], RowBand { targets, positions }) = (&self.walks, band);
-        let region = |channels| {
-            PrefetchRegion::new(
-                targets.clone(),
-                columns.targets_of(positions),
-                columns.targets,
-                channels,
-            )
+        let (all, own) = (self.geometry.out_channels, &halves.channels);
+        let region = |rows: Range<usize>, columns, width, channels| match own.len() < all {
+            true => PrefetchRegion::new(rows.start * width..rows.end * width, own.clone(), all, 1),
+            false => PrefetchRegion::new(rows, columns, width, channels),
         };
+        let (new, read) = (rows.new_sources(targets), columns.sources_of(positions));
         prefetcher.next_block();
-        // Only a pass that is small enough for the caches is sliced.
-        if halves.channels.len() < self.geometry.out_channels {
-            return;
-        }
-        sliding.enqueue([rows.new_sources(targets), columns.sources_of(positions)], prefetcher);
+        self.sliding
+            .enqueue(region(new, read, columns.sources, self.sliding.channels()), prefetcher);
+        let region = |channels| {
+            region(targets.clone(), columns.targets_of(positions), columns.targets, channels)
+        };
         if let Some((fixed, _)) = halves.accumulation {
             fixed.enqueue(region(self.geometry.out_channels), prefetcher);
         }
@@ -178,9 +169,10 @@ impl<'a> DepthwisePass<'a> {
         }
         let parts = correlation.as_ref().map_or(parts, |(_, sink)| sink.parts_for(parts));
         let split = Split::new(geometry.batch * rows.targets, parts);
-        let is_whole =
-            matches!(staging, Staging::InOrder | Staging::Summed) || floats > MOST_SLICED_FLOATS;
-        let most_slices = if is_whole { 1 } else { geometry.out_channels / (2 * LINE) };
+        let is_whole = matches!(staging, Staging::InOrder | Staging::Summed)
+            || tiling.strip < columns.phases[0].count
+            || geometry.in_channels < geometry.out_channels;
+        let most_slices = if is_whole { 1 } else { geometry.out_channels / (4 * LINE) };
         let slices = work.slices(split.parts, most_slices, SLICING_SHARE);
         let slices = Split::in_grains(geometry.out_channels, 2 * LINE, slices);
         let correlation = correlation.map(|(how, sink)| (how, sink.share(simd, split.parts)));

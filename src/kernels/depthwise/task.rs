@@ -69,7 +69,7 @@ impl<'a> DepthwiseTask<'a> {
                 self.sliding.start_strip(columns.sources_of(positions).start);
             }
             let upcoming = bands.get(index + 1).unwrap_or(&beyond);
-            self.pass.enqueue(upcoming, (&self.sliding, &self.halves), &mut self.prefetcher);
+            self.pass.enqueue(upcoming, &self.halves, &mut self.prefetcher);
             for (image, within) in by_image(targets.clone(), rows.targets) {
                 for within in pieces(within, tiling.stack) {
                     self.list_runs(image, within.clone());

@@ -14,7 +14,7 @@ use crate::kernels::simd::{LINE, Number, Vector, each_vector, outlined};
 use crate::kernels::{Precision, Values};
 
 /// Pixels for each load of the coefficients. With more, the reads would be too far from sequential.
-const GROUP: usize = 4;
+const GROUP: usize = 8;
 /// The pixels and channels that get their [`PerImage`] work at a time.
 const PIECE: [usize; 2] = [16, 16 * LINE];
 
@@ -184,11 +184,12 @@ impl<'a> Source<'a> {
         to: impl Staging,
         prefetcher: &mut Prefetcher,
     ) {
-        let rows = |values| TensorTile::reading(values, self.channels).of(pixels, channels.start);
-        let (from, count, width) = (rows(self.data), pixels.count, channels.len());
+        let rows =
+            move |values, first| TensorTile::reading(values, self.channels).of(pixels, first);
+        let (from, count, width) = (rows(self.data, channels.start), pixels.count, channels.len());
         // SAFETY: the constructors checked every array's length against the tensor's, and the rest
         // is the caller's promise.
-        unsafe {
+        outlined!(v, unsafe {
             match (self.transform, to.as_floats()) {
                 (Transform::Plain, Some(to))
                     if from.precision == Precision::F32 && [from.pitch, to.pitch] == [width; 2] =>
@@ -212,7 +213,7 @@ impl<'a> Source<'a> {
                     )
                 }),
                 (Transform::NormGradient(norm, input), _) => {
-                    let input = rows(input);
+                    let input = rows(input, channels.start);
                     typed!(
                         [from, input],
                         fill!(v, (to, count, channels), prefetcher, |channel, _, _, load| {
@@ -223,7 +224,7 @@ impl<'a> Source<'a> {
                     )
                 }
             }
-        }
+        })
     }
 
     /// Fetches a piece at a time, with `work` in a second pass if there is a transform.
@@ -325,8 +326,8 @@ macro_rules! fill {
                     $(let $name = $init;)*
                     let written = if is_roomy { $v.lanes($v.width()) } else { lanes };
                     macro_rules! value {
-                        ($offset:expr) => {{
-                            let row = rows.start + $offset;
+                        ($which:expr) => {{
+                            let row = $which;
                             #[allow(unused_macros, reason = "zeros load nothing")]
                             macro_rules! $load {
                                 ($tile:ident) => { Number::load(lanes, $tile.at(row, column)) };
@@ -335,19 +336,15 @@ macro_rules! fill {
                             $v.pin($value)
                         }};
                     }
-                    macro_rules! write {
-                        ($offset:expr, $second:expr) => {{
-                            ahead.turn($v);
-                            $to.part(rows.start, column).part($offset, 0).write(written, value!($offset), $second)
-                        }};
+                    let (mut row, mut to) = (rows.start, $to.part(rows.start, column));
+                    while row + 2 <= rows.end {
+                        ahead.turn($v);
+                        to.write(written, value!(row), Some(value!(row + 1)));
+                        (row, to) = (row + 2, to.part(2, 0));
                     }
-                    if rows.len() == GROUP {
-                        write!(0, Some(value!(1)));
-                        write!(2, Some(value!(3)));
-                    } else {
-                        for pair in pieces(0..rows.len(), 2) {
-                            write!(pair.start, if pair.len() == 2 { Some(value!(pair.start + 1)) } else { None });
-                        }
+                    if row < rows.end {
+                        ahead.turn($v);
+                        to.write(written, value!(row), None);
                     }
                 })
             }

@@ -111,13 +111,14 @@ impl Writer<'_> {
         prefetcher: &mut Prefetcher,
     ) {
         let (first_channel, width, count) = (channels.start, channels.len(), pixels.count);
-        let rows = |values| TensorTile::reading(values, self.channels).of(pixels, first_channel);
+        let rows =
+            move |values| TensorTile::reading(values, self.channels).of(pixels, first_channel);
         let to =
             if self.origin.is_null() { tile.into() } else { self.rows().of(pixels, first_channel) };
         let outgoing = Outgoing { tile, count, width, first_channel, to, streams: self.streams };
         // SAFETY: the sink checked each array's length against the tensor's, the pixels and lanes
         // are in the tensor, and an epilogue that takes sums has this writer's accumulators.
-        unsafe {
+        outlined!(v, unsafe {
             if self.direct().is_some_and(|store| store.is_plain())
                 && tile.pitch == width
                 && to.pitch == width
@@ -136,7 +137,7 @@ impl Writer<'_> {
                     outgoing.store_gradient(v, affine, rows(buffer), self.sums, prefetcher)
                 }
             }
-        }
+        })
     }
 }
 

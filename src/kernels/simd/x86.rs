@@ -209,8 +209,11 @@ impl Vector for Avx512Isa {
     unsafe fn load_bf16(self, lanes: Lanes<Self>, from: *const Bf16) -> Floats<Self> {
         // SAFETY: the caller's promise. `self` proves AVX-512, and both types are one vector.
         unsafe {
-            let words = _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(lanes.mask, from.cast()));
-            self.wrap(transmute::<__m512i, Raw<Self>>(_mm512_slli_epi32::<16>(words)))
+            let halves = _mm512_castsi256_si512(_mm256_maskz_loadu_epi16(lanes.mask, from.cast()));
+            let picks = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+            let words =
+                _mm512_maskz_permutexvar_epi16(0xaaaa_aaaa, _mm512_slli_epi32::<16>(picks), halves);
+            self.wrap(transmute::<__m512i, Raw<Self>>(words))
         }
     }
 

@@ -3,7 +3,7 @@
 use mobigrad::kernels::Simd;
 use mobigrad::ndarray::ArrayD;
 use mobigrad::nn::Layer;
-use mobigrad::{Mode, Parameter, Result, Runtime, Tape, Var};
+use mobigrad::{Mode, Parameter, Precision, Result, Runtime, Tape, Var};
 
 use super::{Expr, Graph, Kind, Node, Statistic, Values};
 use crate::accounting::{flops_by_op, rows};
@@ -168,9 +168,11 @@ impl Replay<'_> {
 
 thread_local! {
     /// Fused and unfused on each path. They are kept, so their buffers hold stale values.
-    static RUNTIMES: Vec<(Simd, bool, Runtime)> = Vec::from_iter(Simd::available().into_iter().flat_map(
-        |simd| [(simd, true, Runtime::new(0).simd(simd)), (simd, false, Runtime::new(0).simd(simd).unfused())]
-    ));
+    static RUNTIMES: [Vec<(Simd, bool, Runtime)>; 2] = [Precision::F32, Precision::Bf16].map(|precision| {
+        let on = |simd| Runtime::new(0).simd(simd).precision(precision);
+        let both = |simd| [(simd, true, on(simd)), (simd, false, on(simd).unfused())];
+        Simd::available().into_iter().flat_map(both).collect()
+    });
 }
 
 #[track_caller]
@@ -202,11 +204,14 @@ fn compare(graph: Graph, layer: Option<&dyn Layer>) {
     let run = |runtime: &Runtime| {
         replay.run(runtime, &expected).unwrap_or_else(|error| panic!("{error}: {story}"))
     };
+    let precision = graph.precision.get();
     let [real, traced] = [Runtime::new(0), Runtime::shapes_only()].map(|runtime| {
+        let runtime = runtime.precision(precision);
         run(&runtime);
         (runtime.take_ledger(), runtime.peak_bytes())
     });
     RUNTIMES.with(|runtimes| {
+        let runtimes = &runtimes[usize::from(precision == Precision::Bf16)];
         for (simd, is_fused, runtime) in runtimes.iter().filter(|entry| entry.1 || size < HUGE) {
             let place = format!("{simd:?}, fused {is_fused}, {story}");
             runtime.take_ledger();

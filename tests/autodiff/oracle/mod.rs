@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub use check::{check, check_in, check_layer};
 pub use elementwise::{Binary, Unary};
 use mobigrad::ndarray::ArrayD;
-use mobigrad::{Init, Mode, Parameter, Result, Role, Var};
+use mobigrad::{Init, Mode, Parameter, Precision, Result, Role, Var};
 pub use ops::Norm;
 pub use windows::centered;
 
@@ -65,6 +65,7 @@ pub struct Graph {
     pub frozen: Cell<bool>,
     /// Whether new leaves take few distinct values. A large tensor can then stay off every kink.
     pub coarse: Cell<bool>,
+    precision: Cell<Precision>,
     nodes: RefCell<Vec<Node>>,
     statistics: RefCell<Vec<Statistic>>,
     /// A layer's parameters, which stand in for new ones.
@@ -91,12 +92,20 @@ impl Graph {
             largest_gain: 30.0.into(),
             frozen: false.into(),
             coarse: false.into(),
+            precision: Cell::default(),
             nodes: RefCell::default(),
             statistics: RefCell::default(),
             supplied: RefCell::default(),
             is_fragile: false.into(),
             story: format!("{mode:?}, seed {seed}:").into(),
         }
+    }
+
+    /// Replays it in bf16, which rounds each value by up to 0.4%.
+    pub fn in_bf16(&self) -> &Self {
+        self.precision.set(Precision::Bf16);
+        self.tolerance.set(0.03);
+        self
     }
 
     /// A leaf of noise between -1 and 1.

@@ -1,6 +1,6 @@
 """Trains mobilenet_mini as the example does, and gives the best epoch's images a second.
 
-Usage: torch_mini.py THREADS eager|compile
+Usage: torch_mini.py THREADS eager|compile f32|bf16
 """
 
 import gzip
@@ -40,8 +40,9 @@ def measure(request: Request) -> dict[str, float]:
     for _ in range(request["epochs"]):
         start = time.perf_counter()
         for batch in torch.randperm(len(images)).split(BATCH):
-            logits = network(images[batch])
-            loss = nn.functional.cross_entropy(logits, labels[batch], label_smoothing=0.1)
+            with torch.autocast("cpu", enabled=sys.argv[3] == "bf16"):
+                logits = network(images[batch])
+                loss = nn.functional.cross_entropy(logits, labels[batch], label_smoothing=0.1)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
