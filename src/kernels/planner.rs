@@ -9,7 +9,7 @@ use super::parallel;
 const EVEN_COUNTS: [usize; 9] = [1, 2, 4, 8, 16, 32, 48, 96, 192];
 /// The cycles that it takes to hand out and set up a task.
 const TASK_CYCLES: f64 = 2000.0;
-/// The share of a task by which the slowest thread ends after the others, as on a mix of fast and
+/// The share of a task by which the slowest of many threads ends after the others, as on a mix of fast and
 /// slow cores.
 const STRAGGLING: f64 = 0.3;
 
@@ -50,7 +50,7 @@ impl Work {
     /// The time of the work and a `repeated` share of it, as `tasks` on the current threads.
     pub fn cycles_in(self, tasks: usize, repeated: f64) -> f64 {
         let (tasks, threads) = (tasks.max(1), parallel::threads());
-        let waiting = if threads > 1 { STRAGGLING } else { 0.0 };
+        let waiting = STRAGGLING * threads.saturating_sub(2) as f64 / threads as f64;
         let each = self.cycles as f64 * (1.0 + repeated) / tasks as f64 + TASK_CYCLES;
         (tasks.div_ceil(threads) as f64 + waiting) * each
     }

@@ -5,7 +5,7 @@ use super::{Trainer, head};
 use crate::data::Dataset;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::graph::{Node, Op};
-use crate::{Parameter, Ranks, Runtime, Var, budget};
+use crate::{Parameter, Precision, Ranks, Runtime, Var, budget};
 
 /// The kernels' working space on each thread, and the record, the report and the probes of the peak.
 const BYTES_FOR_A_THREAD: u64 = 4 << 20;
@@ -72,6 +72,11 @@ impl Trace {
         let graph = tape.graph();
         let result = output
             .and_then(|sum| if trains_network { sum.backward().map(drop) } else { sum.finish() });
+        // Validation is in `f32`, and may need more than a step in bf16.
+        let result = result.and_then(|()| {
+            let input = runtime.infer().in_precision(Precision::F32).placeholder(shape)?;
+            model.outputs(input)?.iter().try_for_each(Var::finish)
+        });
         // A model that cannot be traced, such as one that reads values, fails or works in its first step.
         if let Err(Error::OutOfMemory { bytes }) = result {
             return Self { bytes: bytes as u64, starved_norm: None };

@@ -21,7 +21,7 @@ fn a_resumed_run_keeps_its_precision() {
 fn predict_and_eval_are_in_f32_unless_asked_and_in_bf16_nearly_the_same() {
     let workspace = Workspace::trained();
     let [default, single, half] = ["", " --precision f32", " --precision bf16"].map(|flag| {
-        let eval = format!("eval run/model.safetensors --data photos --all --json{flag}");
+        let eval = format!("eval run/model.safetensors --data photos --all{flag}");
         let predict = format!("predict run/model.safetensors photos --top 1 --json{flag}");
         let first = &json_lines(workspace.succeed(&predict))[0];
         [&workspace.json(&eval)["loss"], &first["top"][0]["probability"]]

@@ -446,12 +446,11 @@ unsafe fn fetch_words<V: Vector>(
 #[inline(always)]
 fn pair_with_next<V: Vector>(v: V, row: &mut [f32], distance: usize) {
     let (len, row) = (row.len() - distance, row.as_mut_ptr());
-    // SAFETY: both places are in the row, and neither has been written yet.
-    outlined!(
-        v,
+    outlined!(v, {
+        // SAFETY: both places are in the row, and neither has been written yet.
         each_vector!(v, 0..len, |at, lanes| unsafe {
             let pair = [lanes.load(row.add(at)), lanes.load(row.add(at + distance))];
             lanes.store(v.to_words(pair), row.add(at))
         })
-    )
+    })
 }

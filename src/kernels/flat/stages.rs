@@ -3,17 +3,18 @@
 
 use super::Axes;
 use super::sweep::{Sweep, formula};
-use crate::kernels::Activation;
 use crate::kernels::elementwise::{self, Join, Operands};
 use crate::kernels::fusion::{
     AffineActivation, Epilogue, NormGradient, PerImage, Sink, Sums, Transform,
 };
 use crate::kernels::simd::Simd;
+use crate::kernels::{Activation, Precision};
 
 /// Does [`elementwise::transfer`], unless the work has more than one stage or is in bf16.
 pub(in crate::kernels) fn transfer(simd: Simd, from: &Operands, to: &mut Sink) -> Option<Sums> {
     let (data, transform, per_image) = from.second().is_none().then(|| from.first().parts())?;
-    let (data, (destination, addend, epilogue)) = (data.as_f32()?, to.parts()?);
+    let data = data.as_f32().filter(|_| to.precision() == Precision::F32)?;
+    let (destination, addend, epilogue) = to.parts();
     let addend = addend.map_or(Some(None), |addend| addend.as_f32().map(Some))?;
     let axes = Axes { outer: 1, count: from.first().pixels(), inner: from.first().channels() };
     if let (Transform::Plain, None, None) = (transform, per_image, addend) {

@@ -62,10 +62,13 @@ impl<'a> Sink<'a> {
         Self { epilogue, ..self }
     }
 
-    /// The destination, the addend and the epilogue, if the destination holds floats.
-    pub fn parts(&mut self) -> Option<(Option<&mut [f32]>, Option<Values<'a>>, Epilogue<'a>)> {
-        let parts = (self.destination.as_deref_mut(), self.addend, self.epilogue);
-        (self.precision == Precision::F32).then_some(parts)
+    pub fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    /// The destination's words, the addend and the epilogue.
+    pub fn parts(&mut self) -> (Option<&mut [f32]>, Option<Values<'a>>, Epilogue<'a>) {
+        (self.destination.as_deref_mut(), self.addend, self.epilogue)
     }
 
     /// Whether it takes `pixels` pixels of `channels` floats.

@@ -10,11 +10,11 @@ use super::{
 };
 use crate::kernels::parallel::pieces;
 use crate::kernels::prefetch::{PrefetchRegion, Prefetcher};
-use crate::kernels::simd::{LINE, Number, Vector, each_vector, outlined};
+use crate::kernels::simd::{LINE, Number, Vector, each_vector, opaque, outlined};
 use crate::kernels::{Precision, Values};
 
 /// Pixels for each load of the coefficients. With more, the reads would be too far from sequential.
-const GROUP: usize = 8;
+const GROUP: usize = 4;
 /// The pixels and channels that get their [`PerImage`] work at a time.
 const PIECE: [usize; 2] = [16, 16 * LINE];
 
@@ -173,9 +173,11 @@ impl<'a> Source<'a> {
         }
     }
 
+    /// It only picks a loop, so one copy can serve every kernel.
+    ///
     /// # Safety
     /// As for [`Self::fetch`].
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn transformed<V: Vector>(
         &self,
         v: V,
@@ -189,7 +191,7 @@ impl<'a> Source<'a> {
         let (from, count, width) = (rows(self.data, channels.start), pixels.count, channels.len());
         // SAFETY: the constructors checked every array's length against the tensor's, and the rest
         // is the caller's promise.
-        outlined!(v, unsafe {
+        unsafe {
             match (self.transform, to.as_floats()) {
                 (Transform::Plain, Some(to))
                     if from.precision == Precision::F32 && [from.pitch, to.pitch] == [width; 2] =>
@@ -197,16 +199,16 @@ impl<'a> Source<'a> {
                     copy(v, from.start, to.start, count * width, prefetcher)
                 }
                 (Transform::Plain, _) => typed!([from], {
-                    fill!(v, (to, count, channels), prefetcher, |_, _, _, load| { => load!(from) })
+                    fill!(v, (from.pitch, to, count, channels), prefetcher, |_, _, _, load| { => load!(from) })
                 }),
                 (Transform::Zero, _) => {
-                    fill!(v, (to, count, channels), prefetcher, |_, _lanes, _, _load| { => v.zero() })
+                    fill!(v, (from.pitch, to, count, channels), prefetcher, |_, _lanes, _, _load| { => v.zero() })
                 }
                 (Transform::Activate(affine), _) => typed!([from], {
                     let activation = affine.activation;
                     each_activation!(
                         activation,
-                        fill!(v, (to, count, channels), prefetcher, |channel, _, _, load| {
+                        fill!(v, (from.pitch, to, count, channels), prefetcher, |channel, _, _, load| {
                             let (scale, shift) = (affine.scale.load(v, channel), affine.shift.load(v, channel));
                             => activation.apply(load!(from).mul_add(scale, shift))
                         })
@@ -216,7 +218,7 @@ impl<'a> Source<'a> {
                     let input = rows(input, channels.start);
                     typed!(
                         [from, input],
-                        fill!(v, (to, count, channels), prefetcher, |channel, _, _, load| {
+                        fill!(v, (from.pitch, to, count, channels), prefetcher, |channel, _, _, load| {
                             let (scale, slope) = (norm.scale.load(v, channel), norm.slope.load(v, channel));
                             let (mean, offset) = (norm.mean.load(v, channel), norm.offset.load(v, channel));
                             => load!(from).mul_add(scale, (load!(input) - mean).mul_add(slope, offset))
@@ -224,7 +226,7 @@ impl<'a> Source<'a> {
                     )
                 }
             }
-        })
+        }
     }
 
     /// Fetches a piece at a time, with `work` in a second pass if there is a transform.
@@ -267,7 +269,7 @@ impl<'a> Source<'a> {
                     }
                     typed!(
                         [from],
-                        fill!(v, (to, count, channels), prefetcher, |channel, lanes, row, load| { => {
+                        fill!(v, (from.pitch, to, count, channels), prefetcher, |channel, lanes, row, load| { => {
                             let (mut value, place) = (load!(from), *places.add(row) + channel);
                             if let Some(gate) = work.gate {
                                 value = value * lanes.load(gate.as_ptr().add(place));
@@ -310,41 +312,43 @@ pub(super) unsafe fn copy<V: Vector>(
 }
 
 /// Stores `$value` to each vector of `$count` rows of `$to`. In it, `$load!(tile)` is the same place
-/// of a tile. The statements before the arrow run once for each group of rows.
+/// of a tile with this `$pitch`. The statements before the arrow run once for each group of rows.
 macro_rules! fill {
-    ($v:ident, ($to:ident, $count:ident, $channels:ident), $prefetcher:ident,
+    ($v:ident, ($pitch:expr, $to:ident, $count:ident, $channels:ident), $prefetcher:ident,
      |$channel:pat_param, $lanes:pat_param, $row:pat_param, $load:ident| {
          $(let $name:pat = $init:expr;)* => $value:expr
      }) => {{
-        let (channels, prefetcher) = ($channels.clone(), &mut *$prefetcher);
+        let (pitch, channels, prefetcher) = ($pitch, $channels.clone(), &mut *$prefetcher);
         outlined!($v, {
             let is_roomy = $to.holds(channels.len().next_multiple_of($v.width()));
-            let mut ahead = prefetcher.lookahead($count.div_ceil(2) * channels.len().div_ceil(V::LANES), 2);
+            let mut ahead = prefetcher.lookahead($count * channels.len().div_ceil(V::LANES), 1);
             for rows in pieces(0..$count, GROUP) {
                 each_vector!($v, 0..channels.len(), |column, lanes| {
                     let ($channel, $lanes) = (channels.start + column, lanes);
                     $(let $name = $init;)*
                     let written = if is_roomy { $v.lanes($v.width()) } else { lanes };
-                    macro_rules! value {
-                        ($which:expr) => {{
-                            let row = $which;
+                    let (mut row, mut at) = (rows.start, rows.start * pitch + column);
+                    let mut to = $to.part(rows.start, column);
+                    macro_rules! next {
+                        () => {{
                             #[allow(unused_macros, reason = "zeros load nothing")]
                             macro_rules! $load {
-                                ($tile:ident) => { Number::load(lanes, $tile.at(row, column)) };
+                                ($tile:ident) => { Number::load(lanes, $tile.start.add(at)) };
                             }
                             let $row = row;
-                            $v.pin($value)
+                            ahead.turn($v);
+                            let value = $v.pin($value);
+                            (row, at) = (row + 1, opaque(at + pitch));
+                            value
                         }};
                     }
-                    let (mut row, mut to) = (rows.start, $to.part(rows.start, column));
-                    while row + 2 <= rows.end {
-                        ahead.turn($v);
-                        to.write(written, value!(row), Some(value!(row + 1)));
-                        (row, to) = (row + 2, to.part(2, 0));
+                    if rows.len() == GROUP {
+                        to.write(written, next!(), Some(next!()));
+                        to.part(2, 0).write(written, next!(), Some(next!()));
                     }
-                    if row < rows.end {
-                        ahead.turn($v);
-                        to.write(written, value!(row), None);
+                    while row < rows.end {
+                        to.write(written, next!(), if row < rows.end { Some(next!()) } else { None });
+                        to = to.part(2, 0);
                     }
                 })
             }

@@ -101,7 +101,7 @@ impl Writer<'_> {
     /// # Safety
     /// The pixels are in the open span. The channels are this writer's, start on a multiple of a
     /// vector, and end on one or at the last channel. The tile has a row for each pixel.
-    #[inline(always)]
+    #[inline(never)]
     pub unsafe fn put<V: Vector>(
         &self,
         v: V,
@@ -118,7 +118,7 @@ impl Writer<'_> {
         let outgoing = Outgoing { tile, count, width, first_channel, to, streams: self.streams };
         // SAFETY: the sink checked each array's length against the tensor's, the pixels and lanes
         // are in the tensor, and an epilogue that takes sums has this writer's accumulators.
-        outlined!(v, unsafe {
+        unsafe {
             if self.direct().is_some_and(|store| store.is_plain())
                 && tile.pitch == width
                 && to.pitch == width
@@ -137,7 +137,7 @@ impl Writer<'_> {
                     outgoing.store_gradient(v, affine, rows(buffer), self.sums, prefetcher)
                 }
             }
-        })
+        }
     }
 }
 
