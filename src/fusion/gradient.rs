@@ -180,8 +180,7 @@ impl<'a> Backward<'a> {
         let Some(site) = self.input_site(place) else {
             return self.tape.launch(self.site, cost, |simd| kernel(simd, None)).map(drop);
         };
-        let addend = self.earlier(place).take().map(Contents::downcast::<Gradient>);
-        let addend = addend.map(|addend| addend.settled(self.tape, site)).transpose()?;
+        let addend = self.take_settled_sum(place)?;
         let (mut buffer, activation) = (self.alloc_stored(place)?, self.activation_of(place));
         let saved = buffer.saved() + addend.as_ref().map_or(0, Stored::saved);
         let cost = cost.moving(addend.as_ref().map_or(0, |_| site.len())).sparing(saved);
@@ -194,6 +193,14 @@ impl<'a> Backward<'a> {
         })?;
         self.set_sum(place, Gradient { sums: activation.map(|_| sums), ..buffer.into() }.into());
         Ok(())
+    }
+
+    /// Takes what other readers have given an input that needs a gradient, for a kernel to add.
+    pub(super) fn take_settled_sum(&mut self, place: usize) -> Result<Option<Stored>> {
+        let (site, sum) = (self.input_site(place), self.earlier(place).take());
+        let settled =
+            |(sum, site): (Contents, _)| sum.downcast::<Gradient>().settled(self.tape, site);
+        sum.zip(site).map(settled).transpose()
     }
 
     /// A buffer for the gradient of an input that needs one, in that input's precision.

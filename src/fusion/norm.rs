@@ -56,6 +56,7 @@ struct Tracked {
 }
 
 /// What a norm makes of each channel, for the forward pass and for the backward one.
+#[derive(Clone)]
 pub(super) struct Coefficients {
     pub affine: AffineActivation,
     pub inverse_deviation: Vec<f32>,

@@ -91,6 +91,26 @@ impl Axis {
         )
     }
 
+    /// Whether every input lies under some window, with no gaps between the taps.
+    pub fn reads_all_inputs(&self) -> bool {
+        let end = (self.output - 1) * self.stride + self.window;
+        self.dilation == 1 && self.stride <= self.window && end >= self.pad_before + self.input
+    }
+
+    /// The axis that has only `inputs`, and the outputs that read any of them. It must
+    /// [read all](Self::reads_all_inputs).
+    pub fn band_of_inputs(&self, inputs: Range<usize>) -> (Self, Range<usize>) {
+        let (start, end) = (inputs.start + self.pad_before, inputs.end + self.pad_before);
+        let first = (start + 1).saturating_sub(self.window).div_ceil(self.stride);
+        let outputs = first..end.div_ceil(self.stride).min(self.output);
+        let pad_before = start - first * self.stride;
+        let pad_after = (outputs.end - 1) * self.stride + self.window - end;
+        (
+            Self { input: inputs.len(), output: outputs.len(), pad_before, pad_after, ..*self },
+            outputs,
+        )
+    }
+
     /// The real input positions under an undilated window at output `position`.
     #[inline]
     pub fn covered(&self, position: usize) -> Range<usize> {

@@ -140,6 +140,12 @@ impl Geometry {
         (Self { batch, rows, ..*self }, inputs)
     }
 
+    /// The same on some input `rows` of one image, with the rows of the output that read them.
+    pub(crate) fn band_of_inputs(&self, rows: Range<usize>) -> (Self, Range<usize>) {
+        let (rows, outputs) = self.rows.band_of_inputs(rows);
+        (Self { batch: 1, rows, ..*self }, outputs)
+    }
+
     /// The same window on one image.
     pub(crate) fn of_one_image(&self) -> Self {
         Self { batch: 1, ..*self }

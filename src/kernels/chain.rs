@@ -8,15 +8,16 @@
 use std::ops::Range;
 
 use super::convolution::{self, PackedFilter};
-use super::fusion::{Activation, Epilogue, Sink, Source, Transform};
+use super::fusion::{Epilogue, Sink, Source, Sums, Transform};
 use super::memory::Buffer;
 use super::parallel::{self, Disjoint, Split, by_image, pieces};
+use super::planner::even_count;
 use super::reduce::image_sums;
 use super::{Precision, Values, ValuesMut, flat};
 use crate::geometry::{Connectivity, Geometry};
 
 /// Floats in the widest tensor of a band.
-const BAND_FLOATS: usize = 96 << 10;
+pub(super) const BAND_FLOATS: usize = 96 << 10;
 /// Filters larger than this would not stay in cache beside a band.
 const MAX_FILTER_FLOATS: usize = 160 << 10;
 /// Tensors smaller than this stay in cache anyway.
@@ -25,7 +26,7 @@ const MIN_TENSOR_FLOATS: usize = 256 << 10;
 pub(crate) struct Link<'a> {
     pub geometry: Geometry,
     pub filter: &'a PackedFilter,
-    pub activation: Activation,
+    pub epilogue: Epilogue<'a>,
 }
 
 /// Whether convolutions, each of which reads the one before, gain by running as a chain.
@@ -55,7 +56,7 @@ pub(crate) fn sums_rows(geometry: &Geometry) -> bool {
 
 /// The tensors that a chain reads and writes.
 pub(crate) struct Ends<'a> {
-    pub input: Values<'a>,
+    pub input: Source<'a>,
     /// A factor for each image and channel of the input, if the first link [`gates_filter`].
     pub gate: Option<&'a [f32]>,
     /// Added before the last link's activation.
@@ -65,7 +66,8 @@ pub(crate) struct Ends<'a> {
     pub row_sums: Option<&'a mut [f32]>,
 }
 
-pub(crate) fn run(links: &[Link], Ends { input, gate, residual, output, row_sums }: Ends) {
+/// The sums are those of the last link's epilogue.
+pub(crate) fn run(links: &[Link], Ends { input, gate, residual, output, row_sums }: Ends) -> Sums {
     let (last, inner) = links.split_last().expect("a chain has links");
     let (batch, height, row_len) =
         (last.geometry.batch, last.geometry.rows.output, output_row_len(last));
@@ -76,14 +78,19 @@ pub(crate) fn run(links: &[Link], Ends { input, gate, residual, output, row_sums
     let widest = kept.iter().map(|link| link.geometry.output_len() / batch).max().unwrap_or(1);
     let images = if gate.is_some() { 1 } else { (BAND_FLOATS / widest).max(1) };
     let rows = (BAND_FLOATS * height / widest).max(1);
-    // No sum crosses a cut, so this one may follow the thread count without changing a bit.
-    let parts = (batch * height / 112).max(batch / images).clamp(1, 64);
-    let parts = parts.next_multiple_of(parallel::threads());
+    let parts = match last.epilogue {
+        // No sum crosses a cut, so this one may follow the thread count without changing a bit.
+        Epilogue::Activate(_) => (batch * height / 112)
+            .max(batch / images)
+            .clamp(1, 64)
+            .next_multiple_of(parallel::threads()),
+        _ => even_count(batch * height / 18),
+    };
     let grain = if rows >= height && batch >= parts { height } else { 1 };
     let split = Split::in_grains(batch * height, grain, parts);
     let (precision, output) = (output.precision, Disjoint::new(output.words));
     let row_sums = row_sums.map(Disjoint::new);
-    parallel::for_each(split.parts, &|part| {
+    let sums = parallel::map_whole(split.parts, |part| {
         let held = inner.iter().map(|_| Held::default()).collect();
         let mut task = ChainTask { links, input, gate, held };
         let mut compute = |images: Range<usize>, rows: Range<usize>| {
@@ -93,23 +100,43 @@ pub(crate) fn run(links: &[Link], Ends { input, gate, residual, output, row_sums
             // SAFETY: the rows are in the output and in the sums, and are this task's.
             unsafe {
                 let words = output.part(precision.words(place.start)..precision.words(place.end));
-                task.compute(inner.len(), &images, rows, residual, ValuesMut { words, precision });
+                let sums = task.compute(
+                    inner.len(),
+                    &images,
+                    rows,
+                    residual,
+                    ValuesMut { words, precision },
+                );
                 if let Some(sums) = &row_sums {
                     let sums = sums.part(own.start * channels..own.end * channels);
                     sum_rows(last, Values { words, precision }, sums);
                 }
+                sums
             }
         };
         let own = split.range(part);
         if grain == height {
-            return pieces(own.start / height..own.end / height, images)
-                .for_each(|images| compute(images, 0..height));
+            let groups = pieces(own.start / height..own.end / height, images);
+            return groups
+                .map(|images| compute(images, 0..height))
+                .fold(Sums::default(), Sums::plus);
         }
-        for (image, within) in by_image(own, height) {
-            let size = within.len().div_ceil(within.len().div_ceil(rows));
-            pieces(within, size).for_each(|rows| compute(image..image + 1, rows));
-        }
+        let bands = bands(own, height, rows).map(|(image, rows)| compute(image..image + 1, rows));
+        bands.fold(Sums::default(), Sums::plus)
     });
+    sums.into_iter().fold(Sums::default(), Sums::plus)
+}
+
+/// Rows that are numbered through a batch, as even bands of at `most` so many, each with its image.
+pub(super) fn bands(
+    rows: Range<usize>,
+    height: usize,
+    most: usize,
+) -> impl Iterator<Item = (usize, Range<usize>)> {
+    by_image(rows, height).flat_map(move |(image, within)| {
+        let size = within.len().div_ceil(within.len().div_ceil(most));
+        pieces(within, size).map(move |rows| (image, rows))
+    })
 }
 
 fn sum_rows(link: &Link, band: Values, sums: &mut [f32]) {
@@ -136,7 +163,7 @@ struct Held {
 
 struct ChainTask<'a> {
     links: &'a [Link<'a>],
-    input: Values<'a>,
+    input: Source<'a>,
     gate: Option<&'a [f32]>,
     held: Vec<Held>,
 }
@@ -150,29 +177,26 @@ impl ChainTask<'_> {
         rows: Range<usize>,
         residual: Option<Values>,
         to: ValuesMut,
-    ) {
-        let Link { geometry: whole, filter, activation } = &self.links[index];
+    ) -> Sums {
+        let Link { geometry: whole, filter, epilogue } = &self.links[index];
         let (geometry, sources) = whole.band(images.len(), rows);
         let gated = self.gate.filter(|_| index == 0).map(|gate| {
             filter.gated(whole, &gate[images.start * whole.in_channels..][..whole.in_channels])
         });
         let input = match index.checked_sub(1) {
-            Some(before) => self.provide(before, images, sources),
+            Some(before) => Source::new(
+                self.provide(before, images, sources),
+                geometry.in_channels,
+                Transform::Plain,
+            ),
             None => {
-                let row = images.start * whole.rows.input + sources.start;
-                let start = row * whole.columns.input * whole.in_channels;
-                self.input.part(start..start + geometry.input_len())
+                let start = (images.start * whole.rows.input + sources.start) * whole.columns.input;
+                self.input.part(start..start + geometry.input_pixels())
             }
         };
-        let sink = Sink::storing(to, geometry.out_channels)
-            .adding(residual)
-            .with_epilogue(Epilogue::Activate(*activation));
-        convolution::forward(
-            &geometry,
-            &Source::new(input, geometry.in_channels, Transform::Plain),
-            gated.as_ref().unwrap_or(filter),
-            sink,
-        );
+        let sink =
+            Sink::storing(to, geometry.out_channels).adding(residual).with_epilogue(*epilogue);
+        convolution::forward(&geometry, &input, gated.as_ref().unwrap_or(filter), sink)
     }
 
     /// Those rows of an inner link, computing the ones that are not held.

@@ -12,6 +12,7 @@ mod dense;
 mod depthwise;
 pub(crate) mod dropout;
 pub(crate) mod elementwise;
+pub(crate) mod expansion;
 pub(crate) mod flat;
 pub(crate) mod formulas;
 pub(crate) mod fusion;

@@ -151,6 +151,26 @@ pub(crate) fn for_each_behind(tasks: usize, work: &(dyn Fn(usize) + Sync), first
     result.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
+/// What `work` gives for each task. The kernels that it calls are not cut into parts.
+pub(crate) fn map_whole<T: Send>(tasks: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            STAYS_WHOLE.set(self.0);
+        }
+    }
+    let mut results: Vec<_> = (0..tasks).map(|_| None).collect();
+    for_each_part(&mut results, 1, tasks, |task, result| {
+        let _restore = Restore(STAYS_WHOLE.replace(true));
+        result[0] = Some(work(task.start));
+    });
+    results.into_iter().flatten().collect()
+}
+
+pub(super) fn stays_whole() -> bool {
+    STAYS_WHOLE.get()
+}
+
 /// Calls `work` on runs of `buffer`, each a multiple of `grain`, with the run's place in it.
 pub(crate) fn for_each_part<T: Send>(
     buffer: &mut [T],
@@ -178,6 +198,7 @@ pub(crate) fn for_each_item<T: Send>(items: impl Iterator<Item = T>, work: impl 
 thread_local! {
     static TEAM: Arc<Team> = Arc::default();
     static INSIDE_TASK: Cell<bool> = const { Cell::new(false) };
+    static STAYS_WHOLE: Cell<bool> = const { Cell::new(false) };
 }
 
 type TaskFn = dyn Fn(usize) + Sync;

@@ -27,7 +27,7 @@ impl Work {
     /// A count that grows with the square root of the work, so that parts get longer as well as more
     /// numerous. Small work has one, and skips the pool.
     pub fn parts(self) -> usize {
-        even_count((self.cycles / 1500).isqrt())
+        if parallel::stays_whole() { 1 } else { even_count((self.cycles / 1500).isqrt()) }
     }
 
     /// Into how many slices to cut each of `parts`, which has `most` equal pieces, so that the threads

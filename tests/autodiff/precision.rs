@@ -2,15 +2,16 @@
 
 use mobigrad::geometry::{Padding, Window};
 use mobigrad::kernels::Simd;
-use mobigrad::ndarray::Array4;
+use mobigrad::model::Architecture;
+use mobigrad::ndarray::{Array4, ArrayD};
 use mobigrad::nn::Activation::*;
-use mobigrad::nn::{BatchNorm, Conv2d, Layer, Sequential};
+use mobigrad::nn::{BatchNorm, Conv2d, InvertedResidual, Layer, Module, Sequential};
 use mobigrad::{Mode, Precision, Result, Runtime};
 
 use crate::fusion::{MODES, excite};
 use crate::oracle::Norm::*;
 use crate::oracle::{Expr, centered, check, check_in};
-use crate::trial::{Dice, assert_refused};
+use crate::trial::{Dice, assert_refused, narrow};
 
 /// A first convolution, so that what follows reads bf16 with work pending.
 fn stem(x: Expr, channels: usize) -> Expr {
@@ -104,6 +105,63 @@ fn large_inverted_residuals() {
     }
 }
 
+/// They are large enough not to be stored, unless their reader suits no band of rows.
+#[test]
+fn large_expansions_that_are_computed_again() {
+    let same = |size, stride| Window::new(size).stride(stride).padding(Padding::Same);
+    let windows =
+        [centered(3, 2), same(5, 2), same(2, 1), Window::new(3), Window::new(3).stride(2)];
+    for (case, window) in windows.into_iter().enumerate() {
+        check(|g| {
+            let x = stem(g.in_bf16().x(&[3, 118, 93, 8]), 12);
+            // In some cases it is stored with nothing pending.
+            let x = if case % 2 == 0 { x } else { x.dense(12, 1, 1) + x };
+            g.tolerance.set(0.08);
+            let wide = x.dense(64, 1, 1).norm(if case == 2 { FrozenStatistics } else { Batch });
+            let y = wide.activate(Silu).convolution(true, 1, window, case == 3);
+            let y = y.norm(Batch).activate(Silu).dense(12, 1, 1);
+            if y.shape() == x.shape() { y + x } else { y }
+        });
+    }
+}
+
+/// One value in a hundred rounds across a clamp, which moves a sum of random terms by a tenth. So each
+/// gradient is compared as a whole, with that in `f32`.
+#[test]
+fn a_large_expansion_with_a_clamp() -> Result<()> {
+    let block = InvertedResidual::new(16, 96, 16);
+    let model = Sequential::new().then(Conv2d::new(8, 16, 1)).then(BatchNorm::new(16)).then(block);
+    Runtime::new(0).initialize(&model)?;
+    let images = narrow(&Dice::new(0).noise([7, 57, 56, 8]));
+    let targets = narrow(&Dice::new(1).noise([7, 57, 56, 16]));
+    let [single, half] = [Precision::F32, Precision::Bf16].map(|precision| -> Result<Vec<_>> {
+        let tape = Runtime::new(0).precision(precision).train();
+        let output = model.forward(tape.input(images.view()))?;
+        let gradients = (output * tape.input(targets.view()))?.sum()?.backward()?;
+        Ok(model.parameters().iter().filter_map(|it| Some(gradients.get(it)?.to_array())).collect())
+    });
+    let (single, norm) = (single?, |values: &ArrayD<f32>| values.pow2().sum().sqrt());
+    // A norm cancels the gradient of a scale before it.
+    let floor = 0.01 * single.iter().map(norm).fold(0.0, f32::max);
+    for (single, half) in single.iter().zip(half?) {
+        let (error, size) = (norm(&(&half - single)), norm(single).max(floor));
+        assert!(error < 0.15 * size, "{:?}: off by {error} of {size}", half.shape());
+    }
+    Ok(())
+}
+
+#[test]
+fn mobilenet_v2_moves_under_two_fifths_of_its_bytes() -> Result<()> {
+    let model = Architecture::open("mobilenetv2_100")?.build()?;
+    let [single, half] = [Precision::F32, Precision::Bf16].map(|precision| -> Result<u64> {
+        let runtime = Runtime::shapes_only().precision(precision);
+        model.forward(runtime.train().placeholder(&[32, 224, 224, 3])?)?.sum()?.backward()?;
+        Ok(runtime.take_ledger().launches().iter().map(|launch| launch.bytes).sum())
+    });
+    assert!(5 * half? < 2 * single?);
+    Ok(())
+}
+
 /// The output has a deviation of 1. Stored as it is, the norm's input would be all one or two values.
 #[test]
 fn a_mean_a_thousand_times_the_deviation() -> Result<()> {
@@ -112,7 +170,7 @@ fn a_mean_a_thousand_times_the_deviation() -> Result<()> {
     for simd in Simd::available() {
         let runtime = Runtime::new(0).simd(simd).precision(Precision::Bf16);
         let (conv, norm) = (Conv2d::new(1, 16, 1), BatchNorm::new(16));
-        let weights = mobigrad::nn::Module::parameters(&conv).remove(0);
+        let weights = conv.parameters().remove(0);
         let model = Sequential::new().then(conv).then(norm);
         runtime.initialize(&model)?;
         weights.set(Array4::ones([1, 1, 1, 16]))?;

@@ -29,7 +29,7 @@ fn bits(name: &str, [batch, size]: [usize; 2], precision: Precision) -> Result<V
 #[test]
 fn large_networks_have_the_same_bits_at_1_2_7_16_and_64_threads() -> Result<()> {
     let cases = [
-        ("mobilenetv2_100", [13, 160]),
+        ("mobilenetv2_100", [13, 180]),
         ("mobilenetv3_small_100", [9, 150]),
         ("mobilenetv4_conv_small", [10, 128]),
         ("mobilenet_mini", [64, 28]),

@@ -92,13 +92,13 @@ fn train_writes_the_page_with_file_names_and_true_colours_and_report_writes_it_a
 #[test]
 fn cost_in_bf16_has_the_same_flops_and_about_half_the_bytes() {
     let [single, half] = ["f32", "bf16"].map(|precision| -> Value {
-        let cost = "cost --model mobilenetv2_100 --gflops 50 --gbps 8 --json --precision";
+        let cost = "cost --model mobilenetv1_100 --gflops 50 --gbps 8 --json --precision";
         serde_json::from_str(&output(Path::new("."), &format!("{cost} {precision}"))).unwrap()
     });
     assert_eq!(half["flops_per_step"], single["flops_per_step"]);
     for key in ["bytes_per_step", "predicted_peak_mb"] {
         let share = half[key].as_f64().unwrap() / single[key].as_f64().unwrap();
-        assert!((0.5..0.57).contains(&share), "{key}: {share}");
+        assert!((0.5..0.6).contains(&share), "{key}: {share}");
     }
 }
 

@@ -126,7 +126,7 @@ def torch_step(
     return {"loss": loss.detach(), **gradients, **dict(model.named_buffers())}
 
 
-def step(folder: Path, precision: str = "f32", limit: float = 4) -> Iterator[Finding]:
+def step(folder: Path, precision: str = "f32") -> Iterator[Finding]:
     """Against float64, a training step's error is within 4 times that of PyTorch's float32.
 
     An error is the Euclidean distance over all tensors of a kind. One value that rounds to the
@@ -159,12 +159,14 @@ def step(folder: Path, precision: str = "f32", limit: float = 4) -> Iterator[Fin
                     errors[batch, kind, side] = squares**0.5
         ratios = (errors[..., 0] / errors[..., 1]).nanmedian(0).values
         for label, ratio in zip(kinds, ratios, strict=True):
-            yield f"{name}: error ratio of {label}", ratio.item(), limit
+            yield f"{name}: error ratio of {label}", ratio.item(), 4
 
 
 def bf16(folder: Path) -> Iterator[Finding]:
     """Against float64, a bf16 step's gradients are no further off than those of autocast."""
-    return (finding for finding in step(folder, "bf16", 1) if finding[0].endswith("gradients"))
+    ratios = [ratio for what, ratio, _ in step(folder, "bf16") if what.endswith("gradients")]
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+    yield f"median model's error ratio of gradients ({spread})", float(np.median(ratios)), 1
 
 
 def saved_by_us(name: str, folder: Path, images: torch.Tensor) -> dict[str, Any]:

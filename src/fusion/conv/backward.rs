@@ -4,6 +4,7 @@
 use std::rc::Rc;
 
 use super::Filter;
+use super::expansion::SavedExpansion;
 use crate::Tensor;
 use crate::error::Result;
 use crate::fusion::gradient::ActivationBackward;
@@ -12,10 +13,10 @@ use crate::kernels::Activation;
 use crate::kernels::convolution::{self, FilterGrad, InputGrad, backprops_fuse};
 use crate::kernels::elementwise::transfer;
 use crate::kernels::fusion::{AffineActivation, NormGradient, Sink, Source, Sums, Transform};
-use crate::tape::{Backward, LaunchCost, Pass};
+use crate::tape::{Backward, LaunchCost, Pass, Site};
 
-const INPUT: usize = 0;
-const FILTER: usize = 1;
+pub(super) const INPUT: usize = 0;
+pub(super) const FILTER: usize = 1;
 const BIAS: usize = 2;
 const SCALE: usize = 3;
 const SHIFT: usize = 4;
@@ -24,89 +25,34 @@ pub(super) struct Saved {
     /// Kept only for the filter's gradient.
     pub input: Option<Value>,
     pub filter: Option<Filter>,
+    pub norm: SavedNorm,
+    pub activation: Option<Rc<ActivationBackward>>,
+    /// What computes the input again, if that was not stored.
+    pub expansion: Option<Box<SavedExpansion>>,
+}
+
+pub(super) struct SavedNorm {
     /// Whether the norm, if there is one, took the batch's statistics.
     pub uses_batch: Option<bool>,
     pub inverse_deviation: Vec<f32>,
-    pub activation: Option<Rc<ActivationBackward>>,
 }
 
 /// What turns the gradient after the norm into the gradient before it.
-enum NormBackward {
+pub(super) enum NormBackward {
     None,
     Scale(AffineActivation),
     Batch(NormGradient),
 }
 
-impl Saved {
-    pub fn backward(self, back: &mut Backward) -> Result<()> {
-        let (site, tape, mut gradient) = (back.site, back.tape, back.lazy_gradient());
-        let mut fused_members = self.fused_members(back);
-        let (dz, sums) = match (gradient.sums.take(), &self.activation) {
-            (None, Some(through)) => {
-                back.take_through(gradient, through, std::mem::take(&mut fused_members))?
-            }
-            (sums, _) => (gradient.settled(tape, site)?, sums.unwrap_or_default()),
-        };
-        let mut small = [back.alloc(BIAS)?, back.alloc(SCALE)?, back.alloc(SHIFT)?];
-        let mut norm_backward = NormBackward::None;
-        if let (true, Some(through)) = (tape.computes(), &self.activation) {
-            norm_backward = self.norm_backward(&through.pending, &sums, site.len(), &mut small);
-        }
-        let normalized = self.activation.as_ref().filter(|_| self.uses_batch == Some(true));
-        let reads = |cost: LaunchCost| match normalized {
-            Some(through) => cost.moving(site.len()).sparing(dz.saved() + through.buffer.saved()),
-            None => cost.sparing(dz.saved()),
-        };
-        let source = || {
-            let transform = match (&norm_backward, &self.activation) {
-                (NormBackward::Scale(scale), _) => Transform::Activate(scale),
-                (NormBackward::Batch(norm), Some(through)) => {
-                    Transform::NormGradient(norm, through.buffer.values())
-                }
-                _ => Transform::Plain,
-            };
-            Source::new(dz.values(), site.channels(), transform)
-        };
-        match &self.filter {
-            Some(filter) => self.backprops(filter, source, fused_members, reads, back)?,
-            None if self.uses_batch.is_some() && back.wants_gradient(INPUT) => {
-                if fused_members.members.is_empty() {
-                    fused_members = fused_members.with(norm::LABEL, Pass::Backward, 0);
-                }
-                back.sink_into(
-                    INPUT,
-                    reads(fused_members.moving(2 * site.len())),
-                    |simd, sink| transfer(simd, source().into(), sink.expect("it is wanted")),
-                )?;
-            }
-            None => {
-                back.tape.count(back.site, fused_members)?;
-                back.add(INPUT, dz.clone())?;
-            }
-        }
-        let small = [BIAS, SCALE, SHIFT].into_iter().zip(small);
-        small
-            .filter_map(|(input, gradient)| Some((input, gradient?)))
-            .try_for_each(|(input, gradient)| back.add(input, gradient))
-    }
-
-    /// The members beside the backprops.
-    fn fused_members(&self, back: &Backward) -> LaunchCost {
-        let (site, mut cost) = (back.site, LaunchCost::default());
-        if let Some(through) = &self.activation {
-            cost = through.pending.activation.join(cost, Pass::Backward, site.len());
-        }
-        if let Some(uses_batch) = self.uses_batch {
-            cost = cost.with(norm::LABEL, Pass::Backward, norm::backward_flops(site, uses_batch));
-        }
-        if back.wants_gradient(BIAS) {
-            cost = cost.with("bias", Pass::Backward, site.len() as u64);
-        }
-        cost
+impl SavedNorm {
+    /// Adds its backward pass to `cost`.
+    pub fn join(&self, cost: LaunchCost, site: &Site) -> LaunchCost {
+        let Some(uses_batch) = self.uses_batch else { return cost };
+        cost.with(norm::LABEL, Pass::Backward, norm::backward_flops(site, uses_batch))
     }
 
     /// Fills the gradients of the bias, the scale and the shift.
-    fn norm_backward(
+    pub fn backward(
         &self,
         pending: &AffineActivation,
         sums: &Sums,
@@ -137,6 +83,73 @@ impl Saved {
             }
         }
     }
+}
+
+impl Saved {
+    pub fn backward(self, back: &mut Backward) -> Result<()> {
+        let (site, tape, mut gradient) = (back.site, back.tape, back.lazy_gradient());
+        let mut fused_members = self.fused_members(back);
+        let (dz, sums) = match (gradient.sums.take(), &self.activation) {
+            (None, Some(through)) => {
+                back.take_through(gradient, through, std::mem::take(&mut fused_members))?
+            }
+            (sums, _) => (gradient.settled(tape, site)?, sums.unwrap_or_default()),
+        };
+        let mut small = [back.alloc(BIAS)?, back.alloc(SCALE)?, back.alloc(SHIFT)?];
+        let mut norm_backward = NormBackward::None;
+        if let (true, Some(through)) = (tape.computes(), &self.activation) {
+            norm_backward = self.norm.backward(&through.pending, &sums, site.len(), &mut small);
+        }
+        let normalized = self.activation.as_ref().filter(|_| self.norm.uses_batch == Some(true));
+        let reads = |cost: LaunchCost| match normalized {
+            Some(through) => cost.moving(site.len()).sparing(dz.saved() + through.buffer.saved()),
+            None => cost.sparing(dz.saved()),
+        };
+        let source = || {
+            let transform = match (&norm_backward, &self.activation) {
+                (NormBackward::Scale(scale), _) => Transform::Activate(scale),
+                (NormBackward::Batch(norm), Some(through)) => {
+                    Transform::NormGradient(norm, through.buffer.values())
+                }
+                _ => Transform::Plain,
+            };
+            Source::new(dz.values(), site.channels(), transform)
+        };
+        match &self.filter {
+            Some(filter) => self.backprops(filter, source, fused_members, reads, back)?,
+            None if self.norm.uses_batch.is_some() && back.wants_gradient(INPUT) => {
+                if fused_members.members.is_empty() {
+                    fused_members = fused_members.with(norm::LABEL, Pass::Backward, 0);
+                }
+                back.sink_into(
+                    INPUT,
+                    reads(fused_members.moving(2 * site.len())),
+                    |simd, sink| transfer(simd, source().into(), sink.expect("it is wanted")),
+                )?;
+            }
+            None => {
+                back.tape.count(back.site, fused_members)?;
+                back.add(INPUT, dz.clone())?;
+            }
+        }
+        let small = [BIAS, SCALE, SHIFT].into_iter().zip(small);
+        small
+            .filter_map(|(input, gradient)| Some((input, gradient?)))
+            .try_for_each(|(input, gradient)| back.add(input, gradient))
+    }
+
+    /// The members beside the backprops.
+    fn fused_members(&self, back: &Backward) -> LaunchCost {
+        let (site, mut cost) = (back.site, LaunchCost::default());
+        if let Some(through) = &self.activation {
+            cost = through.pending.activation.join(cost, Pass::Backward, site.len());
+        }
+        cost = self.norm.join(cost, site);
+        if back.wants_gradient(BIAS) {
+            cost = cost.with("bias", Pass::Backward, site.len() as u64);
+        }
+        cost
+    }
 
     /// `reads` turns the cost of reading a plain gradient into that of reading the source.
     fn backprops<'a>(
@@ -147,6 +160,11 @@ impl Saved {
         reads: impl Fn(LaunchCost) -> LaunchCost,
         back: &mut Backward,
     ) -> Result<()> {
+        if let Some(expansion) = &self.expansion {
+            let mut cost = reads(filter.backward_cost(true, true));
+            cost.members.append(&mut fused_members.members);
+            return expansion.backprops(filter, source, cost, back);
+        }
         let (geometry, mut filter_grad) = (&filter.geometry, back.alloc(FILTER)?);
         let both = [back.wants_gradient(INPUT), filter_grad.is_some()];
         let fuse = back.tape.fuses() && backprops_fuse(geometry);

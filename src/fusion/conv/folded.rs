@@ -22,15 +22,15 @@ use crate::{Precision, Tape, Tensor, Var};
 pub(in crate::fusion) type RowSums = Rc<Cell<Option<Tensor>>>;
 
 impl FusedConv {
-    fn folded_filter(&self) -> &Filter {
-        self.filter.as_ref().expect("one that folds has a filter")
+    pub(super) fn own_filter(&self) -> &Filter {
+        self.filter.as_ref().expect("it is a convolution")
     }
 
     /// Whether it runs in one launch with the convolutions upstream.
     pub(super) fn chains(&self) -> bool {
         matches!(self.input, Input::Upstream(..)) && self.folds() && {
             let mut geometries: Vec<_> =
-                self.links().map(|conv| conv.folded_filter().geometry).collect();
+                self.links().map(|conv| conv.own_filter().geometry).collect();
             geometries.reverse();
             chain::pays(&geometries)
         }
@@ -42,7 +42,7 @@ impl FusedConv {
         value.gate.is_some()
             && value.pending.is_none()
             && filter.simd().operands() == Precision::F32
-            && chain::gates_filter(&self.folded_filter().geometry)
+            && chain::gates_filter(&self.own_filter().geometry)
     }
 
     /// Asks the convolution behind `output`, if that has yet to run, for the sums over its rows.
@@ -53,9 +53,7 @@ impl FusedConv {
             let suits = |geometry: &Geometry| {
                 geometry.output_shape() == output.shape() && chain::sums_rows(geometry)
             };
-            if conv.folds()
-                && suits(&conv.folded_filter().geometry)
-                && conv.operand().value.is_plain()
+            if conv.folds() && suits(&conv.own_filter().geometry) && conv.operand().value.is_plain()
             {
                 conv.row_sums = Some(sums.clone());
             }
@@ -63,10 +61,14 @@ impl FusedConv {
         sums
     }
 
-    /// The cost of this one and those upstream, whose inner tensors never reach memory.
+    /// The cost of this one and those upstream.
     fn chain_cost(&self, site: &Site) -> LaunchCost {
-        let mut cost = self.activation.join(self.linear_cost(site), Pass::Forward, site.len());
-        if let Input::Upstream(conv, site) = &self.input {
+        self.after_upstream(self.activation.join(self.linear_cost(site), Pass::Forward, site.len()))
+    }
+
+    /// Adds the convolutions upstream to its own `cost`. The tensors between them never reach memory.
+    pub(super) fn after_upstream(&self, mut cost: LaunchCost) -> LaunchCost {
+        if let Input::Upstream(conv, site) | Input::Expansion(conv, site) = &self.input {
             let before = conv.chain_cost(site);
             cost.bytes = (cost.bytes + before.bytes).saturating_sub(2 * 4 * site.len() as u64);
             cost.members.splice(0..0, before.members);
@@ -96,12 +98,12 @@ impl FusedConv {
             let (input, residual) = (&self.operand().value, residual.as_ref().map(Stored::values));
             let packed: Vec<_> = self.links().map(|conv| (conv, conv.packed(simd))).collect();
             let links = packed.iter().rev().map(|(conv, packed)| Link {
-                geometry: conv.folded_filter().geometry,
+                geometry: conv.own_filter().geometry,
                 filter: &packed.0,
-                activation: conv.activation,
+                epilogue: Epilogue::Activate(conv.activation),
             });
             match &links.collect::<Vec<_>>()[..] {
-                [Link { geometry, filter, activation }]
+                [Link { geometry, filter, epilogue }]
                     if row_sums.is_none() && !self.gates_filter(filter) =>
                 {
                     let sink = Sink::storing(output, geometry.out_channels).adding(residual);
@@ -109,14 +111,16 @@ impl FusedConv {
                         geometry,
                         &input.source(),
                         filter,
-                        sink.with_epilogue(Epilogue::Activate(*activation)),
+                        sink.with_epilogue(*epilogue),
                     );
                 }
                 links => {
-                    let (input, gate) =
-                        (input.buffer.values(), input.gate.as_ref().map(Tensor::as_slice));
+                    let (input, gate) = (
+                        input.buffer.source(links[0].geometry.in_channels),
+                        input.gate.as_ref().map(Tensor::as_slice),
+                    );
                     let row_sums = row_sums.as_mut().map(Tensor::as_mut_slice);
-                    chain::run(links, Ends { input, gate, residual, output, row_sums })
+                    chain::run(links, Ends { input, gate, residual, output, row_sums });
                 }
             }
         })?;
@@ -128,7 +132,7 @@ impl FusedConv {
 
     /// The folded filter, from the last call if everything behind it is an unchanged parameter.
     fn packed(&self, simd: Simd) -> Arc<(PackedFilter, Option<f32>)> {
-        let filter = self.folded_filter();
+        let filter = self.own_filter();
         let epsilon = self.norm.as_ref().map(|norm| norm.epsilon);
         let pack = || {
             let (norm, bias) =

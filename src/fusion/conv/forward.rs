@@ -4,12 +4,14 @@
 use std::any::Any;
 use std::rc::Rc;
 
-use super::FusedConv;
-use super::backward::Saved;
+use super::backward::{Saved, SavedNorm};
+use super::expansion::SavedExpansion;
+use super::{FusedConv, Input};
 use crate::error::Result;
 use crate::fusion::gradient::ActivationBackward;
 use crate::fusion::norm::{self, Coefficients};
 use crate::fusion::{Norm, Stored, Value};
+use crate::kernels::chain::{self, Ends, Link};
 use crate::kernels::convolution::{self, PackedFilter};
 use crate::kernels::elementwise::transfer;
 use crate::kernels::fusion::{Epilogue, PerChannel, Sink, Source, Sums, Transform};
@@ -52,7 +54,8 @@ impl FusedConv {
             + 2 * usize::from(applied.is_some());
         let saved = tensors * buffer.saved()
             + self.filter.as_ref().map_or(0, |_| self.operand().value.saved() + buffer.saved());
-        let cost = self.linear_cost(site).moving(tensors * site.len()).sparing(saved);
+        let cost =
+            self.after_upstream(self.linear_cost(site)).moving(tensors * site.len()).sparing(saved);
         let (coefficients, launch) = tape.open_launch(site, cost, |simd| {
             let channels = site.channels();
             let mut coefficients =
@@ -79,6 +82,10 @@ impl FusedConv {
             self.convolve(simd, buffer, site.channels(), None);
             return Coefficients::none(site.channels());
         };
+        if let Some(centered) = &self.centered {
+            self.convolve(simd, buffer, site.channels(), Some(&centered.pivot));
+            return centered.coefficients.clone();
+        }
         let rounds = self.filter.is_some() && buffer.precision() == Precision::Bf16;
         let mut pivot = rounds.then(|| norm.known_mean()).flatten();
         let mut moments = self.convolve(simd, buffer, site.channels(), pivot.as_deref());
@@ -97,7 +104,7 @@ impl FusedConv {
         channels: usize,
         pivot: Option<&[f32]>,
     ) -> Sums {
-        let epilogue = match self.uses_batch_statistics() {
+        let epilogue = match self.uses_batch_statistics() && self.centered.is_none() {
             true => Epilogue::Moments,
             false => Epilogue::Activate(Activation::Identity),
         };
@@ -110,8 +117,26 @@ impl FusedConv {
                 });
                 let packed =
                     PackedFilter::new(simd, geometry, filter.weights.as_slice(), None, bias);
-                let sink = buffer.sink(channels).with_epilogue(epilogue);
-                convolution::forward(geometry, &self.operand().value.source(), &packed, sink)
+                let input = self.operand().value.source();
+                let Input::Expansion(first, _) = &self.input else {
+                    let sink = buffer.sink(channels).with_epilogue(epilogue);
+                    return convolution::forward(geometry, &input, &packed, sink);
+                };
+                let (expansion, filter) =
+                    (first.own_filter().geometry, &first.packed_with_norm(simd));
+                let links = [
+                    Link {
+                        geometry: expansion,
+                        filter,
+                        epilogue: Epilogue::Activate(first.activation),
+                    },
+                    Link { geometry: *geometry, filter: &packed, epilogue },
+                ];
+                let output = buffer.values_mut();
+                chain::run(
+                    &links,
+                    Ends { input, gate: None, residual: None, output, row_sums: None },
+                )
             }
             None if self.uses_batch_statistics() => {
                 let sink = Sink::discard(buffer.values().len(), channels).with_epilogue(epilogue);
@@ -140,20 +165,19 @@ impl FusedConv {
         let activation = (leaves_work || nodes[2].is_some())
             .then(|| Rc::new(ActivationBackward { pending, buffer }));
         let offer = activation.clone().filter(|_| tape.fuses()).map(|it| it as Rc<dyn Any>);
-        let saved = Saved {
-            input: nodes[1].map(|_| self.operand().value.clone()),
-            uses_batch: self.norm.as_ref().map(Norm::uses_batch),
-            filter: self.filter,
-            inverse_deviation,
-            activation,
+        let (input, mut nodes) = (nodes[1].map(|_| self.operand().value.clone()), Vec::from(nodes));
+        let expansion = match self.input {
+            Input::Expansion(first, site) => {
+                nodes.extend(&first.nodes()[1..]);
+                Some(Box::new(SavedExpansion::new(*first, site)))
+            }
+            _ => None,
         };
-        let node = tape.record(
-            (site, value.buffer.precision()),
-            name.into(),
-            nodes.into(),
-            offer,
-            |back| saved.backward(back),
-        )?;
+        let norm =
+            SavedNorm { uses_batch: self.norm.as_ref().map(Norm::uses_batch), inverse_deviation };
+        let saved = Saved { input, filter: self.filter, norm, activation, expansion };
+        let output = (site, value.buffer.precision());
+        let node = tape.record(output, name.into(), nodes, offer, |back| saved.backward(back))?;
         Ok(Computed { contents: value.into(), node, origin: None })
     }
 }

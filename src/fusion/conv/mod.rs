@@ -4,6 +4,7 @@
 //! not. So any model gets the fusion, with no graph compiler.
 
 mod backward;
+mod expansion;
 mod filter;
 mod folded;
 mod forward;
@@ -33,9 +34,18 @@ pub(crate) fn convolve(call: Call, geometry: Geometry) -> Result<Var> {
             && conv.operand().value.is_plain()
             && conv.links().count() < MAX_LINKS
     };
+    let is_expansion =
+        |conv: &FusedConv| conv.expands(call.tape()) && expansion::may_lead_to(&filter);
     let mut conv = match input.take_deferred(is_link) {
         Some(conv) => FusedConv::reading(Input::Upstream(conv, input.site().clone())),
-        None => FusedConv::new(input)?,
+        None => match input.take_deferred(is_expansion) {
+            Some(mut conv) => {
+                conv = conv.unchained(call.tape())?;
+                conv.center(call.tape(), input.site())?;
+                FusedConv::reading(Input::Expansion(conv, input.site().clone()))
+            }
+            None => FusedConv::new(input)?,
+        },
     };
     conv.filter = Some(filter);
     call.tape().defer(call.site, conv)
@@ -53,7 +63,10 @@ pub(crate) fn normalize(call: Call, norm: Norm) -> Result<Var> {
     if conv.uses_batch_statistics() {
         tape.settle()?;
         conv = conv.unchained(tape)?;
-        conv.launched = Some(conv.launch(tape, &site)?);
+        match conv.expands(tape) {
+            true => conv.center(tape, &site)?,
+            false => conv.launched = Some(conv.launch(tape, &site)?),
+        }
     }
     tape.defer(site, conv)
 }
@@ -83,6 +96,8 @@ enum Input {
     Ready(Operand),
     /// One that folds, whose output only the next reads. If that folds too, they are a chain.
     Upstream(Box<FusedConv>, Site),
+    /// One that [expands](FusedConv::expands), whose output is never stored.
+    Expansion(Box<FusedConv>, Site),
 }
 
 pub(super) struct FusedConv {
@@ -95,6 +110,7 @@ pub(super) struct FusedConv {
     row_sums: Option<folded::RowSums>,
     /// Whether the output of one that folds is not rounded, so that the next can read it in place.
     stays_f32: bool,
+    centered: Option<expansion::Centered>,
     /// The result of its kernel, if that has run already.
     launched: Option<forward::Launched>,
 }
@@ -113,6 +129,7 @@ impl FusedConv {
             residual: None,
             row_sums: None,
             stays_f32: false,
+            centered: None,
             launched: None,
         })
     }
@@ -134,7 +151,7 @@ impl FusedConv {
     /// This one and those upstream of it, last first.
     fn links(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |conv| match &conv.input {
-            Input::Ready(_) => None,
+            Input::Ready(_) | Input::Expansion(..) => None,
             Input::Upstream(conv, _) => Some(conv),
         })
     }
@@ -143,7 +160,7 @@ impl FusedConv {
     fn operand(&self) -> &Operand {
         match &self.input {
             Input::Ready(operand) => operand,
-            Input::Upstream(conv, _) => conv.operand(),
+            Input::Upstream(conv, _) | Input::Expansion(conv, _) => conv.operand(),
         }
     }
 

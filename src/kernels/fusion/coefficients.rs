@@ -55,6 +55,7 @@ impl std::ops::Deref for PerChannel {
 }
 
 /// A buffer `y` that stands for `activation(scale * y + shift)`.
+#[derive(Clone)]
 pub(crate) struct AffineActivation {
     pub scale: PerChannel,
     pub shift: PerChannel,

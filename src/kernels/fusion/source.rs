@@ -82,6 +82,19 @@ impl<'a> Source<'a> {
         Self { per_image, ..self }
     }
 
+    /// Some of its pixels. It has no work for each image.
+    pub fn part(&self, pixels: Range<usize>) -> Self {
+        assert!(self.per_image.is_none());
+        let place = pixels.start * self.channels..pixels.end * self.channels;
+        let transform = match self.transform {
+            Transform::NormGradient(norm, input) => {
+                Transform::NormGradient(norm, input.part(place.clone()))
+            }
+            other => other,
+        };
+        Self::new(self.data.part(place), self.channels, transform)
+    }
+
     pub fn pixels(&self) -> usize {
         self.pixels
     }

@@ -11,6 +11,17 @@ pub(crate) struct Sums {
     pub second: Vec<f64>,
 }
 
+impl Sums {
+    /// Empty sums count as zeros.
+    pub fn plus(mut self, other: Self) -> Self {
+        for (sums, others) in [(&mut self.first, other.first), (&mut self.second, other.second)] {
+            sums.resize(sums.len().max(others.len()), 0.0);
+            sums.iter_mut().zip(others).for_each(|(sum, other)| *sum += other);
+        }
+        self
+    }
+}
+
 /// One task's running sums for a line of channels.
 ///
 /// They are sums of `x - pivot`, with the pivot near the mean, so that 32 bits survive a mean far
