@@ -227,6 +227,10 @@ impl Record {
         self.kernels = ledger.entries();
     }
 
+    fn scored<'a>(&self, epoch: usize, result: &'a Validated, data: &'a dyn Dataset) -> Scored<'a> {
+        Scored { epoch, data, measures: &result.measures, has_thumbnails: !self.omits_thumbnails }
+    }
+
     /// Keeps what the best epoch made of the validation images.
     pub(super) fn set_validation(
         &mut self,
@@ -235,12 +239,7 @@ impl Record {
         result: &Validated,
         data: &dyn Dataset,
     ) {
-        let scored = Scored {
-            epoch,
-            data,
-            measures: &result.measures,
-            has_thumbnails: !self.omits_thumbnails,
-        };
+        let scored = self.scored(epoch, result, data);
         self.validation = task.built_in().map(|task| task.review(scored, self.validation.as_ref()));
     }
 
@@ -252,12 +251,7 @@ impl Record {
         result: &Validated,
         data: &dyn Dataset,
     ) {
-        let scored = Scored {
-            epoch,
-            data,
-            measures: &result.measures,
-            has_thumbnails: !self.omits_thumbnails,
-        };
+        let scored = self.scored(epoch, result, data);
         self.test = task.built_in().map(|task| task.review(scored, None));
         self.test_scores = self.test.is_none().then(|| result.scores.clone());
     }

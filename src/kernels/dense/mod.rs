@@ -14,6 +14,7 @@ mod panels;
 mod patches;
 mod steps;
 mod tile;
+mod words;
 
 pub(super) use backprop_filter::backprop_filter;
 pub(super) use backprop_input::backprop_input;
